@@ -1,0 +1,1 @@
+"""The manifest schemas, as data."""
