@@ -1,0 +1,1 @@
+"""Registration of two views of a scene. Arrays alone."""
