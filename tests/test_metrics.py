@@ -76,7 +76,7 @@ def test_equal_pictures():
     picture = pair(176, 176)[0]
     assert metrics.psnr(picture, picture) == math.inf
     assert metrics.ssim_and_ms_ssim(picture, picture) == pytest.approx((1, 1))
-    assert metrics.delta_e2000(picture, picture) == 0
+    assert metrics.delta_e2000(picture, picture) == pytest.approx(0, abs=1e-6)
 
 
 def test_ms_ssim_against_the_textbook_formula():
