@@ -1,0 +1,1 @@
+"""The ISPW flow: brackets, pairing and cutting."""

@@ -1,0 +1,1 @@
+"""The format: the folder, its manifests, pictures, decisions and splits."""

@@ -1,0 +1,1 @@
+"""The one HTML template and its plots."""

@@ -1,0 +1,1 @@
+"""The annotation and review pages, shipped as `ispw_tools.web.pages`."""

@@ -1,0 +1,3 @@
+from ispw_tools.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Filters, verification, import and export."""

@@ -1,0 +1,49 @@
+"""Files that are whole or absent, and the keys that name them."""
+
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A temporary name to write to. It becomes `path` when the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        partial.replace(path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+
+
+def write_atomic(path: Path, content: bytes) -> str:
+    """Write a whole file, and return its checksum."""
+    with atomic_path(path) as partial:
+        partial.write_bytes(content)
+    return checksum(content)
+
+
+def write_json(path: Path, value: object, indent: int | None = None) -> None:
+    write_atomic(path, json.dumps(value, indent=indent).encode())
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(*values: object) -> str:
+    """A short key for plain values and dataclasses of them, the same on every machine."""
+    return checksum(json.dumps(values, sort_keys=True, default=vars).encode())[:16]

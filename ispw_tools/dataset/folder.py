@@ -1,0 +1,191 @@
+"""A dataset's folder: opening it, writing to it alone, and finding what it names."""
+
+import json
+import os
+import socket
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from ispw_tools.dataset.decisions import Decisions
+from ispw_tools.dataset.files import PARTIAL_SUFFIX, atomic_path, write_json
+from ispw_tools.dataset.schemas import schema_of
+from ispw_tools.errors import DatasetError, UsageError
+
+FORMAT = "ispw-tools dataset"
+FORMAT_VERSION = 1
+LINKED = "linked"
+"""The source folder that holds an imported dataset's pictures."""
+
+Kind = Literal["crops", "night"]
+Row = dict[str, Any]
+_ROWS_PER_GROUP = 8192
+
+
+@dataclass
+class DatasetFolder:
+    root: Path
+    info: dict[str, Any]
+    """dataset.json: `kind`, `settings`, `sources` (folders by role), and whatever a flow adds."""
+
+    @property
+    def kind(self) -> Kind:
+        return self.info["kind"]
+
+    @property
+    def cache(self) -> Path:
+        """For what only saves time. Deleting it loses nothing."""
+        return self.root / "cache"
+
+    @property
+    def decisions(self) -> Decisions:
+        """Open to any number of readers and writers, with or without the folder's lock."""
+        return Decisions(self.root / "decisions.sqlite")
+
+    def update(self, **entries: object) -> None:
+        """Change entries of dataset.json."""
+        self.info |= entries
+        write_json(self.root / "dataset.json", self.info, indent=2)
+
+    def file(self, relative: str) -> Path:
+        """A picture that a manifest names: in this folder or, if imported, in the linked one."""
+        linked = self.info["sources"].get(LINKED)
+        return self._under(Path(linked) if linked else self.root, relative)
+
+    def source(self, role: str, relative: str) -> Path:
+        """A camera file that a manifest names, in the source folder of that role."""
+        return self._under(Path(self.info["sources"][role]), relative)
+
+    def _under(self, folder: Path, relative: str) -> Path:
+        strictest = PureWindowsPath(relative)  # knows both separators
+        if strictest.root or ".." in strictest.parts or Path(relative).drive:
+            raise DatasetError(
+                f"{self.root}: a manifest points outside its folder, to {relative}. Rebuild it."
+            )
+        return folder / relative
+
+    def manifest_path(self, manifest: str) -> Path:
+        return self.root / "manifests" / f"{manifest}.parquet"
+
+    def has(self, manifest: str) -> bool:
+        return self.manifest_path(manifest).is_file()
+
+    def table(self, manifest: str, columns: Sequence[str] | None = None) -> pa.Table:
+        with self._reading(manifest) as file:
+            return file.read(columns)
+
+    def batches(self, manifest: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        """A manifest of any length, in bounded memory."""
+        with self._reading(manifest) as file:
+            yield from file.iter_batches(_ROWS_PER_GROUP, columns=columns)
+
+    def rows(self, manifest: str, columns: Sequence[str] | None = None) -> list[Row]:
+        return self.table(manifest, columns).to_pylist()
+
+    @contextmanager
+    def _reading(self, manifest: str) -> Iterator[pq.ParquetFile]:
+        path = self.manifest_path(manifest)
+        if not path.is_file():
+            raise DatasetError(f"{path} is missing. Run the command that builds this dataset to its end.")
+        try:
+            with pq.ParquetFile(path) as file:
+                yield file
+        except (pa.ArrowInvalid, OSError) as error:
+            raise DatasetError(f"{path} is damaged ({error}). Build the dataset again.") from None
+
+    def write_rows(self, manifest: str, rows: Iterable[Row]) -> None:
+        """Replace a manifest, in bounded memory. A column that a row lacks is null."""
+        remaining = iter(rows)
+        groups = iter(lambda: list(islice(remaining, _ROWS_PER_GROUP)), [])
+        self.write_tables(manifest, (pa.Table.from_pylist(group, schema_of(manifest)) for group in groups))
+
+    def write_tables(self, manifest: str, tables: Iterable[pa.Table | pa.RecordBatch]) -> None:
+        """Replace a manifest by these pieces, which have its schema."""
+        with (
+            atomic_path(self.manifest_path(manifest)) as partial,
+            pq.ParquetWriter(partial, schema_of(manifest)) as writer,
+        ):
+            for table in tables:
+                writer.write(table)
+
+
+def open_dataset(path: str | Path, kind: Kind | None = None) -> DatasetFolder:
+    """Open a dataset for reading, and check that it is of the `kind` needed."""
+    root = Path(path).absolute()
+    description = root / "dataset.json"
+    if not description.is_file():
+        raise UsageError(
+            f"{path} is not a dataset: it has no dataset.json. Name a folder that ispw-tools made."
+        )
+    try:
+        info = json.loads(description.read_bytes())
+    except ValueError as error:
+        raise DatasetError(f"{description} is damaged ({error}). Restore it from a copy.") from None
+    if not isinstance(info, dict) or info.get("format") != FORMAT:
+        raise UsageError(f"{path} was not made by ispw-tools, so it is left alone. Name another folder.")
+    if info["format_version"] > FORMAT_VERSION:
+        raise DatasetError(
+            f"{path} has format version {info['format_version']}, newer than the {FORMAT_VERSION} that this "
+            "ispw-tools reads. Upgrade ispw-tools."
+        )
+    if kind and info["kind"] != kind:
+        raise UsageError(f"{path} is a {info['kind']} dataset, and this needs a {kind} one. Name another.")
+    return DatasetFolder(root, info)
+
+
+@contextmanager
+def writing(path: str | Path, kind: Kind | None = None) -> Iterator[DatasetFolder]:
+    """Open a dataset as its only writer. The lock ends with its process, however that ends."""
+    root = open_dataset(path, kind).root
+    holder = root / ".writer"
+    lock = FileLock(root / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        who = holder.read_text("utf-8") if holder.exists() else "another process"
+        raise DatasetError(f"{path} is being written by {who}. Wait for it to finish, or stop it.") from None
+    try:
+        holder.write_text(f"process {os.getpid()} on {socket.gethostname()}", "utf-8")
+        for leftover in [*root.glob(f".*{PARTIAL_SUFFIX}"), *root.glob(f"manifests/.*{PARTIAL_SUFFIX}")]:
+            leftover.unlink()
+        yield open_dataset(root)
+    finally:
+        holder.unlink(missing_ok=True)
+        lock.release()
+
+
+@contextmanager
+def building(path: str | Path, kind: Kind, sources: Mapping[str, Path]) -> Iterator[DatasetFolder]:
+    """As `writing`, but a new or empty folder becomes a dataset of these `sources`.
+
+    An existing dataset keeps its own `sources` until the caller, having checked them, updates it.
+    """
+    root = Path(path).resolve()
+    for source in map(Path.resolve, sources.values()):
+        if root.is_relative_to(source) or source.is_relative_to(root):
+            raise UsageError(
+                f"{path} and the source folder {source} lie one inside the other, and sources are never "
+                "written to. Choose another folder with -o."
+            )
+    if not (root / "dataset.json").exists():
+        if root.is_file() or any(not entry.name.startswith(".") for entry in root.glob("*")):
+            raise UsageError(f"{path} is not empty and is not a dataset. Choose a new folder with -o.")
+        DatasetFolder(root, {}).update(
+            format=FORMAT, format_version=FORMAT_VERSION, kind=kind, settings={}, sources=located(sources)
+        )
+    with writing(path, kind) as dataset:
+        if (LINKED in sources) != (LINKED in dataset.info["sources"]):
+            raise UsageError(f"{path} holds a dataset of another origin. Choose a new folder with -o.")
+        yield dataset
+
+
+def located(sources: Mapping[str, Path]) -> dict[str, str]:
+    """Source folders as dataset.json holds them."""
+    return {role: str(folder.resolve()) for role, folder in sources.items()}

@@ -1,0 +1,53 @@
+"""PNG files. Encoding is the largest cost of cutting crops, and ISA-L deflates four times as fast as zlib."""
+
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+
+import cv2
+import numpy as np
+from isal import isal_zlib
+from numpy.typing import NDArray
+
+from ispw_tools.dataset.files import write_atomic
+from ispw_tools.errors import SourceError
+
+_NO_FILTER, _UP_FILTER = 0, 2
+_GREY, _RGB = 0, 2
+
+
+def encode_png(picture: NDArray, chunks: Mapping[bytes, bytes] | None = None) -> bytes:
+    """Encode (H, W) grey or (H, W, 3) RGB, uint8 or uint16. `chunks`, such as iCCP, go before the pixels."""
+    height, width = picture.shape[:2]
+    lines = np.ascontiguousarray(picture, picture.dtype.newbyteorder(">")).view(np.uint8).reshape(height, -1)
+    rows = np.empty((height, 1 + lines.shape[1]), np.uint8)
+    if picture.ndim == 2:  # the row above says little about a mosaic's, which has other colours
+        rows[:, 0], rows[:, 1:] = _NO_FILTER, lines
+    else:
+        rows[:, 0], rows[0, 1:] = _UP_FILTER, lines[0]
+        np.subtract(lines[1:], lines[:-1], out=rows[1:, 1:])
+    colour = _GREY if picture.ndim == 2 else _RGB
+    header = struct.pack(">IIBBBBB", width, height, 8 * picture.itemsize, colour, 0, 0, 0)
+    parts = [b"\x89PNG\r\n\x1a\n"]
+    bodies = {b"IHDR": header, **(chunks or {}), b"IDAT": isal_zlib.compress(rows.data, 1), b"IEND": b""}
+    for name, body in bodies.items():
+        check = isal_zlib.crc32(body, isal_zlib.crc32(name))
+        parts += [len(body).to_bytes(4), name, body, check.to_bytes(4)]
+    return b"".join(parts)
+
+
+def write_png(path: Path, picture: NDArray, chunks: Mapping[bytes, bytes] | None = None) -> str:
+    """Write atomically, and return the file's checksum."""
+    return write_atomic(path, encode_png(picture, chunks))
+
+
+def read_picture(path: Path) -> NDArray:
+    """A dataset's picture at its own depth: (H, W) grey or (H, W, 3) RGB. Camera files go to `camera`."""
+    try:
+        content = np.frombuffer(path.read_bytes(), np.uint8)
+    except OSError as error:
+        raise SourceError(path, f"cannot be read ({error.strerror}). Restore it or build it again.") from None
+    picture = cv2.imdecode(content, cv2.IMREAD_UNCHANGED) if content.size else None
+    if picture is None:
+        raise SourceError(path, "is damaged or is not a picture. Restore it or build it again.")
+    return picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)

@@ -1,0 +1,157 @@
+"""One map over captures: on a pool of local processes, or on a Dask cluster."""
+
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any, Self, TypeVar
+
+import loky
+from tqdm import tqdm
+
+from ispw_tools.errors import UsageError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Crashed:
+    """Stands for the result of an item that killed its worker, even when it ran alone."""
+
+    problem: str = (
+        "crashed the process that read it: it is damaged, or memory ran out. Copy it from the card again."
+    )
+
+
+class Workers:
+    """Runs functions in other processes, which start at the first call and end with the `with` block.
+
+    Local workers are fresh interpreters that do not import the caller's script. So they inherit no
+    OpenMP state, which hangs a forked child, and a script needs no `__main__` guard.
+    """
+
+    def __init__(
+        self, jobs: int | None = None, scheduler: str | None = None, progress: bool = True, threads: int = 1
+    ) -> None:
+        """`jobs` processes (one a core by default) of `threads` threads, or the cluster at `scheduler`."""
+        if jobs is not None and jobs < 1:
+            raise UsageError(f"--jobs is {jobs}. Give 1 or more.")
+        self.jobs = jobs or loky.cpu_count()
+        self.progress = progress
+        self._scheduler, self._threads = scheduler, threads
+        self._executor: Any = None
+        self._client: Any = None
+        self._crashes: tuple[type[Exception], ...] = (BrokenExecutor,)
+        self._lifeline = Pipe(duplex=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._client:
+            self._client.close()
+        elif self._executor:
+            self._executor.shutdown(kill_workers=kind is not None)
+        for end in self._lifeline:
+            end.close()
+
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], label: str | None = None
+    ) -> Iterator[tuple[Item, Result | Crashed]]:
+        """Each item with its result, as they finish. An exception in `function` is raised here.
+
+        With a `label`, progress is shown on standard error.
+        """
+        waiting = deque(items)
+        hidden = not (self.progress and label and waiting)
+        pause_s = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every line
+        with tqdm(total=len(waiting), desc=label, disable=hidden, mininterval=pause_s, unit="") as bar:
+            for done in self._run(function, waiting, alone=False):
+                bar.update()
+                yield done
+
+    def _run(
+        self, function: Callable[[Item], Result], waiting: deque[Item], alone: bool
+    ) -> Iterator[tuple[Item, Result | Crashed]]:
+        running: dict[Future[Result], Item] = {}
+        suspects: deque[Item] = deque()
+        while waiting or running:
+            with suppress(BrokenExecutor):  # the futures that are running report it
+                while waiting and not suspects and len(running) < (1 if alone else self._room()):
+                    future = self._started().submit(_call, function, waiting[0], self._threads)
+                    running[future] = waiting.popleft()
+            finished = wait(running, return_when=FIRST_COMPLETED).done
+            for future in finished:
+                item = running.pop(future)
+                if isinstance(future.exception(), self._crashes):
+                    suspects.append(item)
+                else:
+                    yield item, future.result()
+            if not running and (suspects or not finished):
+                # One crash takes the whole pool down. Run its items singly, to learn which was at fault.
+                self._executor = None
+                if not alone:
+                    yield from self._run(function, suspects, alone=True)
+                elif suspects:
+                    yield suspects.pop(), Crashed()
+
+    def _room(self) -> int:
+        """How many items are handed out at a time: enough that no worker waits, and no more."""
+        return 10_000 if self._scheduler else 3 * self.jobs
+
+    def _started(self) -> Executor:
+        if self._executor is None:
+            self._executor = self._cluster() if self._scheduler else self._pool()
+        return self._executor
+
+    def _pool(self) -> Executor:
+        libraries = ("OMP", "OPENBLAS", "MKL")
+        environment = {f"{library}_NUM_THREADS": str(self._threads) for library in libraries}
+        # glibc hands large arrays back to the system at once, and faulting them in again is slow.
+        environment |= {"MALLOC_MMAP_THRESHOLD_": str(2**27), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+        return loky.ProcessPoolExecutor(
+            self.jobs, initializer=_start_worker, initargs=(self._lifeline[0],), env=environment
+        )
+
+    def _cluster(self) -> Executor:
+        try:
+            from distributed import Client, KilledWorker
+        except ImportError:
+            raise UsageError("--scheduler needs Dask: pip install 'ispw-tools[cluster]'.") from None
+        try:
+            self._client = self._client or Client(self._scheduler, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UsageError(
+                f"No Dask scheduler answers at {self._scheduler} ({error}). Check the address."
+            ) from None
+        self._crashes = (KilledWorker,)
+        return self._client.get_executor(pure=False)
+
+
+def _start_worker(lifeline: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    # loky restarts a worker that has grown by 300 MB, as a leak. One full-size picture does that.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+
+
+def _die_with_parent(lifeline: Connection) -> None:
+    """A worker must not go on writing after the process that holds the dataset's lock was killed."""
+    with suppress(EOFError):
+        lifeline.recv()
+    os._exit(1)
+
+
+def _call(function: Callable[[Item], Result], item: Item, threads: int) -> Result:
+    import cv2
+
+    cv2.setNumThreads(threads)
+    return function(item)

@@ -1,0 +1,62 @@
+"""Charts for `templates/chart.html` to draw as SVG. Importing matplotlib would add a tenth to a build."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    x: ArrayLike
+    y: ArrayLike
+    style: Literal["line", "dots", "area"] = "line"
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    low: float
+    high: float
+
+    def share(self, values: ArrayLike) -> NDArray[np.float64]:
+        """How far along the axis the values lie, from 0 to 1."""
+        return (np.asarray(values, np.float64) - self.low) / (self.high - self.low)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        """The share and the text of a few round values."""
+        rough = (self.high - self.low) / 6
+        step = next(s for s in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10]) if s >= rough)
+        values = np.arange(np.ceil(self.low / step - 1e-9), self.high / step + 1e-9) * step
+        return [(float(self.share(value)), f"{value + 0:,g}") for value in values]
+
+
+class Chart:
+    """In a template: `{% from "chart.html" import draw %}`, then `{{ draw(chart) }}`."""
+
+    def __init__(self, title: str, x_label: str, y_label: str, series: Sequence[Series]) -> None:
+        self.title, self.series = title, series
+        self.x = _axis(x_label, [one.x for one in series])
+        self.y = _axis(y_label, [one.y for one in series])
+
+    def points(self, series: Series) -> list[list[float]]:
+        """The finite points, as shares of the axes."""
+        shares = np.stack([self.x.share(series.x), self.y.share(series.y)], axis=1)
+        return shares[np.isfinite(shares).all(axis=1)].tolist()
+
+
+def histogram(name: str, edges: ArrayLike, counts: ArrayLike) -> Series:
+    """The outline of a histogram's bars."""
+    return Series(name, np.repeat(edges, 2), np.pad(np.repeat(counts, 2), 1), "area")
+
+
+def _axis(label: str, columns: Sequence[ArrayLike]) -> Axis:
+    values = np.concatenate([np.zeros(0), *(np.asarray(column, np.float64) for column in columns)])
+    values = values[np.isfinite(values)]
+    low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
+    margin = 0.03 * (high - low) or 0.5
+    return Axis(label, low - margin if low else 0, high + margin)

@@ -1,0 +1,1 @@
+"""What is in the source folders: each file once, its features, and which files show one scene."""
