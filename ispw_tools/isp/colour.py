@@ -66,7 +66,7 @@ class ColourProfile:
         As in LibRaw, the matrix for balanced colours is then the same under every light.
         """
         camera_from_srgb = np.reshape(camera_from_xyz, (3, 3)) @ XYZ_FROM_SRGB
-        srgb_from_balanced = np.linalg.inv(_keeping_white(camera_from_srgb))
+        srgb_from_balanced = np.linalg.inv(keeping_white(camera_from_srgb))
         forward = np.linalg.inv(SRGB_FROM_XYZ_D50) @ srgb_from_balanced
         return cls((Calibration(6500.0, flat(camera_from_xyz), flat(forward)),))
 
@@ -81,11 +81,11 @@ class ColourProfile:
         if all(forwards):
             reference_from_camera = np.linalg.inv(self._camera_from_reference(weights))
             balanced = reference_from_camera * light / (reference_from_camera @ light)[:, None]
-            return _keeping_white(SRGB_FROM_XYZ_D50 @ _blend(forwards, weights) @ balanced)
+            return keeping_white(SRGB_FROM_XYZ_D50 @ _blend(forwards, weights) @ balanced)
         xyz_from_balanced = np.linalg.inv(self._camera_from_xyz(weights)) * light
         xyz_from_balanced /= xyz_from_balanced[1].sum()
         adaptation = adapt(xyz_from_balanced.sum(axis=1), D65_XYZ)
-        return _keeping_white(SRGB_FROM_XYZ @ adaptation @ xyz_from_balanced)
+        return keeping_white(SRGB_FROM_XYZ @ adaptation @ xyz_from_balanced)
 
     def temperature_k(self, neutral: Sequence[float] | NDArray) -> float:
         """The correlated colour temperature of a light given in camera RGB, from 1,000 to 15,000 K."""
@@ -140,7 +140,8 @@ def _blend(matrices: Sequence[Matrix | None], weights: NDArray) -> NDArray[np.fl
     return (weights @ np.array(matrices)).reshape(3, 3)
 
 
-def _keeping_white(matrix: NDArray) -> NDArray[np.float64]:
+def keeping_white(matrix: NDArray) -> NDArray[np.float64]:
+    """A matrix with its rows scaled so that it takes (1, 1, 1) to (1, 1, 1)."""
     return matrix / matrix.sum(axis=1, keepdims=True)
 
 

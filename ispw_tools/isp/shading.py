@@ -20,11 +20,19 @@ class GainMap:
     spacing_yx: tuple[float, float]
     site_yx: tuple[int, int]
 
-    def _weights(self, axis: int, cells: NDArray, frame_cells: int) -> NDArray[np.float32]:
-        """(cells, grid points) weights of linear interpolation along one axis, clamped at its ends."""
+    def at(self, shares_y: NDArray, shares_x: NDArray) -> NDArray[np.float32]:
+        """The gains at each of these heights and widths: bilinear, and constant beyond the grid."""
+        return self._weights(0, shares_y) @ self.grid @ self._weights(1, shares_x).T
+
+    def times(self, other: "GainMap") -> "GainMap":
+        """One map that does the work of both, as for a lens with one map for brightness and one for tint."""
+        shares = np.linspace(0, 1, 65)
+        grid = self.at(shares, shares) * other.at(shares, shares)
+        return GainMap(grid, (0.0, 0.0), (1 / 64, 1 / 64), self.site_yx)
+
+    def _weights(self, axis: int, shares: NDArray) -> NDArray[np.float32]:
         points = self.grid.shape[axis]
-        share = (2 * cells + self.site_yx[axis] + 0.5) / (2 * frame_cells)
-        index = np.clip((share - self.origin_yx[axis]) / self.spacing_yx[axis], 0, points - 1)
+        index = np.clip((shares - self.origin_yx[axis]) / self.spacing_yx[axis], 0, points - 1)
         return np.maximum(1 - np.abs(index[:, None] - np.arange(points)), 0).astype(np.float32)
 
 
@@ -42,11 +50,11 @@ class Shading:
         Both are in packed pixels (2×2 cells). A smaller size gives the gains of a shrunken frame.
         """
         x, y, width, height = window_xywh or (0, 0, *size_wh)
+        rows, columns = 2 * (y + np.arange(height)) + 0.5, 2 * (x + np.arange(width)) + 0.5
         gains = np.empty((4, height, width), np.float32)
         for plane, gain_map in zip(gains, self.maps, strict=True):
-            down = gain_map._weights(0, y + np.arange(height), size_wh[1])
-            across = gain_map._weights(1, x + np.arange(width), size_wh[0])
-            np.matmul(down @ gain_map.grid, across.T, out=plane)
+            site_y, site_x = gain_map.site_yx
+            plane[:] = gain_map.at((rows + site_y) / (2 * size_wh[1]), (columns + site_x) / (2 * size_wh[0]))
         return gains
 
     def to_dict(self) -> dict[str, Any]:
