@@ -1,0 +1,112 @@
+"""`import` and `relink`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ispw_tools.cli.options import DatasetArgument, say
+
+if TYPE_CHECKING:
+    from ispw_tools.curate.importing import Imported
+
+app = typer.Typer()
+
+_Source = Annotated[Path, typer.Argument(metavar="SOURCE", help="The unpacked download. It is only read.")]
+_List = Annotated[Path | None, typer.Option(metavar="FILE", help="This split's names, one a line.")]
+_FAULTS_SHOWN = 20
+
+
+@app.command("import")
+def import_command(
+    layout: Annotated[
+        str,
+        typer.Argument(
+            metavar="LAYOUT", help="zrr, ultraisp, cubepp, simplecubepp, ispw, nr2r, pairs, or a JSON file."
+        ),
+    ],
+    source: _Source,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="DS", help="The dataset to make.")],
+    raw: Annotated[str | None, typer.Option(metavar="PATTERN", help="The RAW pictures.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="PATTERN", help="The sRGB targets.")] = None,
+    mask: Annotated[str | None, typer.Option(metavar="PATTERN", help="The targets' masks.")] = None,
+    illuminants: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="CSV files with image,r,g,b, for night frames.")
+    ] = None,
+    train_list: _List = None,
+    val_list: _List = None,
+    test_list: _List = None,
+    cfa: Annotated[
+        str | None, typer.Option(help="The Bayer pattern of night frames. Crops are RGGB.")
+    ] = None,
+    black: Annotated[float | None, typer.Option(help="The sensor's black level.")] = None,
+    white: Annotated[float | None, typer.Option(help="The sensor's white level.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what matches; write nothing.")] = False,
+) -> None:
+    """Make a dataset of a download, without copying its pictures.
+
+    A pattern is a path inside SOURCE, with {name}, {capture}, {split} and *. Files with the same
+    fields belong together.
+
+    \b
+    Examples:
+      ispw-tools import zrr Zurich-RAW-to-DSLR-Dataset -o zrr
+      ispw-tools import pairs mine -o ds --raw 'raw/{name}.png' --target 'srgb/{name}.*' \\
+          --black 64 --white 1023 --test-list test.txt
+    """
+    from ispw_tools.curate.importing import import_dataset
+
+    lists = {"train": train_list, "val": val_list, "test": test_list}
+    imported = import_dataset(
+        layout,
+        source,
+        None if dry_run else out,
+        raw=raw,
+        target=target,
+        mask=mask,
+        illuminants=illuminants,
+        split_lists={split: path for split, path in lists.items() if path},
+        cfa=cfa,
+        black_dn=black,
+        white_dn=white,
+        progress=True,
+    )
+    _describe(imported)
+    say("Nothing was written." if dry_run else f"Wrote {out}. It reads its pictures from {source}.")
+    if imported.faults:
+        raise typer.Exit(1)
+
+
+@app.command("relink")
+def relink_command(dataset: DatasetArgument, source: _Source) -> None:
+    """Point an imported dataset at its moved source folder.
+
+    \b
+    Example:
+      ispw-tools relink zrr /data/Zurich-RAW-to-DSLR-Dataset
+    """
+    from ispw_tools.curate.importing import relink
+
+    say(f"{dataset} now reads its {relink(dataset, source):,} files from {source}.")
+
+
+def _describe(imported: "Imported") -> None:
+    for role, (pattern, count) in imported.matched.items():
+        say(f"{role:<12}{count:>8,} match {pattern}")
+    example = next(item for item in imported.items if not item.reason)
+    say(f"For example: {' with '.join(example.paths.values())}")
+    counts = ", ".join(f"{count:,} {split}" for split, count in imported.counts.most_common())
+    say(f"{imported.layout.title}: {counts}.")
+    for reason, count in Counter(item.reason for item in imported.items if item.reason).items():
+        first = next(item for item in imported.items if item.reason == reason)
+        say(
+            f"Left out, {reason}: {count:,}."
+            + ("" if first.detail in imported.faults else f" {first.detail}")
+        )
+    for note in imported.notes:
+        say(note)
+    for fault in imported.faults[:_FAULTS_SHOWN]:
+        say(f"Error: {fault}")
+    if len(imported.faults) > _FAULTS_SHOWN:
+        say(f"... and {len(imported.faults) - _FAULTS_SHOWN:,} more; the manifests give each one's reason.")

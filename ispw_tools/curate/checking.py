@@ -1,0 +1,91 @@
+"""Whether a download's files can serve as a sample, judged from their headers and ends alone."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from ispw_tools.curate.matching import Key
+from ispw_tools.dataset.folder import Kind
+from ispw_tools.errors import SourceError
+
+_ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
+_PARTNERS = {"raw": "no_raw", "target": "no_target", "mask": "no_mask"}
+ABSENCES = {*_PARTNERS.values(), "no_illuminant", "unlisted"}
+"""The reasons that a partial download gives. They are no fault."""
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]
+    channels: int
+
+
+@dataclass
+class Item:
+    """One sample of a download. With a `reason`, it is not used."""
+
+    key: Key
+    paths: dict[str, str]
+    """By role, relative to the source folder."""
+    split: str | None = None
+    header: Header | None = None
+    """The RAW's."""
+    illuminant: Sequence[float] | None = None
+    reason: str | None = None
+    detail: str | None = None
+
+    def reject(self, reason: str, detail: str) -> None:
+        """The first reason stands."""
+        if not self.reason:
+            self.reason, self.detail = reason, detail
+
+
+def checked_item(source: Path, kind: Kind, key: Key, found: Mapping[str, Sequence[str]]) -> Item:
+    """The sample made of the files `found` for each role."""
+    item = Item(key, {role: min(paths) for role, paths in found.items() if paths})
+    for role, paths in found.items():
+        if not paths:
+            item.reject(_PARTNERS[role], f"{next(iter(item.paths.values()))} has no {role} of its name.")
+        elif len(paths) > 1:
+            names = " and ".join(sorted(paths))
+            item.reject("ambiguous", f"{names} have one name. Remove one, or narrow the pattern.")
+    if item.reason:
+        return item
+    try:
+        headers = {role: read_header(source / path) for role, path in item.paths.items()}
+    except SourceError as error:
+        item.reject("unreadable", str(error))
+        return item
+    raw = item.header = headers["raw"]
+    if raw.channels not in ((1,) if kind == "crops" else (1, 3)):
+        problem = f"has {raw.channels} channels. A RAW must be a mosaic in one channel."
+        item.reject("not_a_mosaic", f"{item.paths['raw']} {problem}")
+    elif raw.channels == 1 and (raw.size[0] % 2 or raw.size[1] % 2):
+        item.reject("odd_size", f"{item.paths['raw']} is {_size(raw)}. A mosaic needs even sides.")
+    for role, header in headers.items():
+        if header.size != raw.size:
+            sizes = f"{item.paths[role]} is {_size(header)} and {item.paths['raw']} is {_size(raw)}"
+            item.reject("size_mismatch", f"{sizes}. They must be of one size; build-crops aligns others.")
+    if "target" in headers and headers["target"].channels < 3:
+        item.reject("not_rgb", f"{item.paths['target']} is not an RGB picture. Check the target's pattern.")
+    return item
+
+
+def read_header(path: Path) -> Header:
+    """A picture's size and channels. One whose download broke off raises `SourceError`."""
+    try:
+        with path.open("rb") as file, Image.open(file) as picture:
+            file.seek(-8, os.SEEK_END)
+            ending = _ENDINGS.get(picture.format or "")
+            if not (ending and file.read().endswith(ending)):
+                picture.load()  # only decoding tells a cut file from one with a trailer
+            return Header(picture.size, 3 if picture.mode == "P" else len(picture.getbands()))
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        raise SourceError(path, "is cut short, damaged or not a picture. Download it again.") from None
+
+
+def _size(header: Header) -> str:
+    return "{}×{}".format(*header.size)

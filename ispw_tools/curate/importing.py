@@ -1,0 +1,327 @@
+"""A downloaded dataset in our format, with its official splits. Its pictures stay where they are.
+
+dataset.json gets the entry `imported`: the layout, and the `black_dn` (R, G, G, B) and `white_dn` of
+every RAW, since a crop may have no capture to hold them. Where its `hidden_from_xy` is given, pixels
+right of and below that point show a calibration target and must be set to black.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+from tqdm import tqdm
+
+from ispw_tools.benchmark.illuminants import read_illuminants
+from ispw_tools.camera.records import MosaicDefaults
+from ispw_tools.curate.checking import ABSENCES, Item, checked_item
+from ispw_tools.curate.layouts import Layout, load_layout
+from ispw_tools.curate.matching import Key, Pattern, read_split_lists
+from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row, building, located, writing
+from ispw_tools.dataset.png import read_picture
+from ispw_tools.errors import UsageError
+
+_SPLITS = ("train", "val", "test")
+_LEVEL_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What an import found."""
+
+    layout: Layout
+    matched: dict[str, tuple[str, int]]
+    """By role: the pattern, and how many files it matched."""
+    items: list[Item]
+    notes: list[str]
+    """How the download differs from what was published, and what else its user should know."""
+
+    @property
+    def counts(self) -> Counter[str | None]:
+        """Usable samples, by split."""
+        return Counter(item.split for item in self.items if not item.reason)
+
+    @property
+    def faults(self) -> list[str]:
+        """Files that are there and cannot be used."""
+        return [str(item.detail) for item in self.items if item.reason and item.reason not in ABSENCES]
+
+
+def import_dataset(
+    layout: str | Path,
+    source: str | Path,
+    out: str | Path | None,
+    *,
+    raw: str | None = None,
+    target: str | None = None,
+    mask: str | None = None,
+    illuminants: str | None = None,
+    split_lists: Mapping[str, Path] | None = None,
+    cfa: str | None = None,
+    black_dn: float | None = None,
+    white_dn: float | None = None,
+    progress: bool = False,
+) -> Imported:
+    """Make a dataset at `out` of the files in `source`; with None, only find what matches.
+
+    `layout` is a bundled name or a JSON file, and the other arguments replace its entries. Importing
+    into the same dataset again takes in new files and keeps its decisions.
+    """
+    folder = _existing(source)
+    given = {"raw": raw, "target": target, "mask": mask, "illuminants": illuminants, "cfa": cfa}
+    levels = {"black_dn": black_dn, "white_dn": white_dn}
+    changes = {key: value for key, value in (given | levels).items() if value is not None}
+    chosen = load_layout(layout).model_copy(update=changes)
+    if chosen.otherwise and chosen.raw and not Pattern(chosen.raw).find(folder):
+        chosen = load_layout(chosen.otherwise).model_copy(update=changes)
+    patterns = _patterns(chosen)
+    found = {role: pattern.find(folder) for role, pattern in patterns.items()}
+    matched = {role: (patterns[role].text, sum(map(len, found[role].values()))) for role in found}
+    keys = sorted(set().union(*found.values()), key=Key.order)
+    items = [
+        checked_item(folder, chosen.kind, key, {role: found[role].get(key, []) for role in found})
+        for key in tqdm(keys, "Checking", disable=None if progress else True, unit="", leave=False)
+    ]
+    notes = _assign_splits(items, split_lists or {})
+    if chosen.illuminants:
+        matched["illuminants"] = _assign_illuminants(items, folder, chosen.illuminants)
+    usable = [item for item in items if not item.reason]
+    if not usable:
+        raise UsageError(_nothing_usable(folder, matched, items))
+    chosen = _with_checked_levels(chosen, usable, folder, trust_white=white_dn is not None)
+    if out is not None:
+        with building(out, chosen.kind, {LINKED: folder}) as dataset:
+            _write(dataset, chosen, folder, items)
+    return Imported(chosen, matched, items, [*notes, *_differences(chosen, items)])
+
+
+def relink(dataset: str | Path, source: str | Path) -> int:
+    """Point an imported dataset at its moved source folder, and return how many files it names there."""
+    folder = _existing(source)
+    with writing(dataset) as opened:
+        if LINKED not in opened.info["sources"]:
+            raise UsageError(f"{dataset} was not imported: it holds its own pictures, and needs no link.")
+        rows = opened.rows("labels") if opened.kind == "night" else opened.rows("crops")
+        used = (row for row in rows if row.get("kept", True))
+        paths = [path for row in used for column, path in row.items() if column.endswith("_path") and path]
+        if missing := [path for path in paths if not (folder / path).is_file()]:
+            raise UsageError(
+                f"{folder} lacks {len(missing):,} of the {len(paths):,} files, such as {missing[0]}. Name the "
+                "folder that holds them, or import it again to do without them."
+            )
+        opened.update(sources=located({LINKED: folder}))
+    return len(paths)
+
+
+def _existing(source: str | Path) -> Path:
+    if not Path(source).is_dir():
+        raise UsageError(f"{source} is not a folder. Name the unpacked download.")
+    return Path(source)
+
+
+def _patterns(layout: Layout) -> dict[str, Pattern]:
+    night = layout.kind == "night"
+    if not layout.raw or not (layout.target or (night and layout.illuminants)):
+        raise UsageError(
+            f"The layout {layout.name} does not say where its files lie. Give patterns, such as "
+            f"--raw 'raw/{{name}}.png' --target 'srgb/{{name}}.*'{' or --illuminants gt.csv' * night}."
+        )
+    if layout.mask if night else layout.illuminants:
+        raise UsageError(f"A {layout.kind} dataset has no {'masks' if night else 'illuminants'}. Drop them.")
+    patterns = {role: Pattern(text) for role, text in layout.patterns.items()}
+    for pattern in patterns.values():
+        if pattern.fields != patterns["raw"].fields:
+            raise UsageError(
+                f"{patterns['raw'].text} and {pattern.text} cannot be matched by name. Use the same "
+                "{fields} in both."
+            )
+    return patterns
+
+
+def _assign_splits(items: list[Item], lists: Mapping[str, Path]) -> list[str]:
+    """Give each item its folder's split or its list's. Without a train list, the rest is for training."""
+    in_folders = any(item.key.split for item in items)
+    if in_folders and lists:
+        raise UsageError("The folders ({split}) already give the splits. Drop the split lists.")
+    listed = read_split_lists(lists)
+    splits_of_capture = defaultdict(set)
+    for item in items:
+        names = (item.key.label, item.key.capture, *(Path(path).stem for path in item.paths.values()))
+        named = {listed[name] for name in names if name in listed}
+        item.split = item.key.split or min(named, default=None if "train" in lists else "train")
+        if not item.split:
+            item.reject("unlisted", f"{item.key.label} is in no split list.")
+        elif not in_folders:
+            splits_of_capture[item.key.capture or item.key.name] |= {item.split, *named}
+    for capture, splits in splits_of_capture.items():
+        if len(splits) > 1:
+            raise UsageError(
+                f"The lists put {capture} in {' and '.join(sorted(splits))}, which would leak. List each "
+                "capture in one split."
+            )
+    notes = (
+        []
+        if in_folders or lists
+        else ["No splits are given, so all is in train. --test-list sets some apart."]
+    )
+    for split, path in lists.items():
+        if items and not any(item.split == split for item in items):
+            raise UsageError(f"{path} names none of the samples. List names such as {items[0].key.label}.")
+    known = {name for item in items for name in (item.key.label, item.key.capture)}
+    known |= {Path(path).stem for item in items for path in item.paths.values()} if listed else set()
+    if absent := sorted(listed.keys() - known):
+        notes.append(f"Listed names that have no files: {len(absent):,}, such as {absent[0]}.")
+    return notes
+
+
+def _assign_illuminants(items: list[Item], folder: Path, text: str) -> tuple[str, int]:
+    tables = Pattern(text, pictures=False).find(folder)
+    lights: dict[str, dict] = defaultdict(dict)
+    for key, paths in tables.items():
+        for path in paths:
+            lights[key.split] |= read_illuminants(folder / path)
+    for item in items:
+        table = lights.get(item.key.split) or lights[""]
+        item.illuminant = table.get(item.key.label) or table.get(Path(item.paths.get("raw", "")).stem)
+        if not item.illuminant:
+            item.reject("no_illuminant", f"{item.key.label} has no single illuminant in {text}.")
+    return text, sum(map(len, tables.values()))
+
+
+def _nothing_usable(folder: Path, matched: Mapping[str, tuple[str, int]], items: list[Item]) -> str:
+    counts = ", ".join(f"{pattern} matched {count:,}" for pattern, count in matched.values())
+    if items:
+        return f"Nothing in {folder} can be imported ({counts}). {items[0].detail}"
+    inside = ", ".join(sorted(entry.name for entry in folder.iterdir())[:8]) or "nothing"
+    return f"Nothing in {folder} matches ({counts}). It holds {inside}. Check the folder and the layout."
+
+
+def _with_checked_levels(layout: Layout, usable: list[Item], folder: Path, trust_white: bool) -> Layout:
+    if layout.black_dn is None or layout.white_dn is None:
+        raise UsageError(
+            f"{len(usable):,} samples match, but the layout {layout.name} does not know their sensor's "
+            "levels. Give --black and --white, such as --black 64 --white 1023 for 10 bits."
+        )
+    cfa = MosaicDefaults(layout.cfa, layout.black_dn, layout.white_dn).cfa
+    if layout.kind == "crops" and cfa not in (None, "RGGB"):
+        raise UsageError(f"Crops must be RGGB, not {cfa}. Cut them to start on red, or use build-crops.")
+    if (
+        layout.kind == "night"
+        and not cfa
+        and any(item.header and item.header.channels == 1 for item in usable)
+    ):
+        raise UsageError("The RAWs are mosaics of an unknown Bayer pattern. Give it, such as --cfa GBRG.")
+    if not (trust_white or layout.may_exceed_white):
+        for item in usable[:: -(-len(usable) // _LEVEL_SAMPLES)]:
+            path = folder / item.paths["raw"]
+            # Hot pixels and a margin above white are normal; another bit depth is not.
+            if (level := np.quantile(read_picture(path)[::3, ::3], 0.99)) > 1.5 * layout.white_dn:
+                raise UsageError(
+                    f"{path} reaches {level:.0f}, far above the layout's white level of {layout.white_dn:g}. "
+                    "Give this sensor's levels with --black and --white."
+                )
+    return layout.model_copy(update={"cfa": "RGGB" if layout.kind == "crops" else cfa})
+
+
+def _differences(layout: Layout, items: list[Item]) -> Iterator[str]:
+    usable = [item for item in items if item.reason in (None, "no_illuminant")]  # published counts hold both
+    # Without {capture} in its patterns, a download of whole frames has one capture a sample.
+    captures = {(item.split, item.key.capture or item.key.name) for item in usable}
+    for unit, published, splits in (
+        ("samples", layout.published_samples, [item.split for item in usable]),
+        ("captures", layout.published_captures, [split for split, _ in captures]),
+    ):
+        for split, expected in published.items():
+            count = len(splits) if split == "all" else splits.count(split)
+            if count != expected:
+                gap = f"{abs(count - expected):,} {'fewer' if count < expected else 'more'}"
+                yield f"{split}: {count:,} {unit}, {gap} than the published {expected:,}."
+    sizes = Counter(item.header.size for item in usable if item.header)
+    if layout.published_size and set(sizes) != {layout.published_size}:
+        size, count = next(entry for entry in sizes.most_common() if entry[0] != layout.published_size)
+        yield "Size: {:,} are {}×{}, not the published {}×{}.".format(count, *size, *layout.published_size)
+    if layout.note:
+        yield layout.note
+
+
+def _write(dataset: DatasetFolder, layout: Layout, folder: Path, items: list[Item]) -> None:
+    earlier = dataset.info.get("imported", {}).get("layout", layout.name)
+    if earlier != layout.name:
+        raise UsageError(f"{dataset.root} holds an import of {earlier}. Choose a new folder with -o.")
+    camera = {"cfa": layout.cfa, "black_dn": [layout.black_dn] * 4, "white_dn": layout.white_dn}
+    camera["clip_dn"] = layout.white_dn
+    if layout.kind == "night":
+        dataset.write_rows("captures", (_capture_row([item], _id(item.key)) | camera for item in items))
+        dataset.write_rows("labels", (_label_row(item) | camera for item in items if not item.reason))
+    else:
+        captures = defaultdict(list)
+        for item in items:
+            captures[_capture_id(item.key)].append(item)
+        dataset.write_rows(
+            "captures", (_capture_row(own, name) | camera for name, own in captures.items() if name)
+        )
+        dataset.write_rows("crops", map(_crop_row, items))
+    imported = {
+        "layout": layout.name,
+        "title": layout.title,
+        "hidden_from_xy": layout.hidden_from_xy,
+        **camera,
+    }
+    dataset.update(sources=located({LINKED: folder}), imported=imported)
+
+
+def _id(parts: Iterable[str]) -> str:
+    """Safe as a file name, and distinct where numbering starts anew in each split."""
+    return "-".join(quote(part, safe="") for part in parts if part)
+
+
+def _capture_id(key: Key) -> str | None:
+    return _id(key[:2]) if key.capture else None
+
+
+def _capture_row(items: list[Item], capture_id: str) -> Row:
+    first = min(items, key=lambda item: bool(item.reason))
+    status = "unpaired" if first.reason in ABSENCES else "rejected" if first.reason else "paired"
+    return {
+        "capture_id": capture_id,
+        "status": "unreadable" if first.reason == "unreadable" else status,
+        "reason": first.reason,
+        "detail": first.detail,
+        "raw_source": first.paths.get("raw") if len(items) == 1 else None,
+        "target_source": first.paths.get("target") if len(items) == 1 else None,
+        "scene": capture_id,
+        "split": first.split,
+    }
+
+
+def _crop_row(item: Item) -> Row:
+    width, height = item.header.size if item.header else (None, None)
+    return {
+        "crop_id": _id(item.key),
+        "capture_id": _capture_id(item.key),
+        "size": width if width == height else None,
+        "kept": not item.reason,
+        "reason": item.reason,
+        "split": item.split,
+    } | {f"{role}_path": path for role, path in item.paths.items()}
+
+
+def _label_row(item: Item) -> Row:
+    assert item.header
+    return {
+        "capture_id": _id(item.key),
+        "raw_source": item.paths["raw"],
+        "scene": _id(item.key),
+        "split": item.split,
+        "denoised_path" if item.header.channels == 1 else "camera_rgb_path": item.paths["raw"],
+        "width": item.header.size[0],
+        "height": item.header.size[1],
+        "orientation": 1,
+        "illuminant": item.illuminant,
+        "illuminant_by": "imported" if item.illuminant else None,
+        "target_path": item.paths.get("target"),
+        "target_by": "imported" if "target" in item.paths else None,
+        "target_stale": False,
+    }
