@@ -1,0 +1,1 @@
+"""Networks and their losses. They need torch alone: optical flow is handed in."""

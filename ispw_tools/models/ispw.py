@@ -1,0 +1,208 @@
+"""The colour-conditional ISP of "Transform your Smartphone into a DSLR Camera" (section 3, appendix B)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ispw_tools.models.base import Batch, Flow, IspModel
+from ispw_tools.models.colour_mapping import BINS, ColourMap, apply_colour_map, fit_colour_map
+from ispw_tools.models.colour_predictor import ColourPredictor
+from ispw_tools.models.layers import Rrdb, conv, conv_stack, gamma, gaussian_blur, zeroed
+from ispw_tools.models.losses import AlignedLoss, jitter_colours, masked_l1
+
+_RGB = [0, 2, 3]
+_LOWEST_PEAKS = (1 / 2.5, 1.0, 1 / 1.4)
+_CROP = 160
+"""The side of a dataset's crop in packed pixels: the scale at which one colour mapping is fitted."""
+
+
+@dataclass(frozen=True)
+class IspwSettings(AlignedLoss):
+    """The defaults are the paper's model. docs/models.md maps each ablation to its settings."""
+
+    mapping: Literal["none", "blur", "linear", "constant", "independent", "affine"] = "affine"
+    map_at_inference: bool = True
+    preprocess: bool = True
+    processed_raw: bool = True
+    coordinates: bool = True
+    reconstruct: bool = True
+    global_context: bool = True
+    jitter: float = 0.2
+    bins: int = BINS
+    shortcuts: bool = False
+    """Gamma on the RAW, and residual paths round G and F: a small network then starts near the answer."""
+    isp_width: int = 64
+    isp_blocks: int = 8
+    noise_width: int = 64
+    noise_blocks: int = 3
+    colour_width: int = 128
+    colour_levels: int = 4
+    tokens: int = 1024
+    heads: int = 4
+    depth: int = 2
+
+
+def channel_peaks(raw: Tensor) -> Tensor:
+    """The N×3×1×1 divisors of equations 10 to 12."""
+    return torch.maximum(raw[:, _RGB].amax((2, 3)), raw.new_tensor(_LOWEST_PEAKS))[..., None, None]
+
+
+def processed_raw(raw: Tensor, peaks: Tensor | None = None) -> Tensor:
+    """x′, a rough RGB view of packed R, G, G, B."""
+    return gamma(raw[:, _RGB] / (channel_peaks(raw) if peaks is None else peaks))
+
+
+class NoiseEstimator(nn.Module):
+    """η, the residual CNN inside the pre-processing network."""
+
+    def __init__(self, inputs: int, width: int, blocks: int) -> None:
+        super().__init__()
+        self.head = conv_stack(inputs, width)
+        self.blocks = nn.ModuleList(
+            conv_stack(width, width).append(conv(width, width)) for _ in range(blocks)
+        )
+        self.tail = zeroed(conv(width, 3))
+
+    def forward(self, picture: Tensor) -> Tensor:
+        features = self.head(picture)
+        for block in self.blocks:
+            features = features + block(features)
+        return self.tail(features)
+
+
+class IspNet(nn.Module):
+    """F: packed RAW and a colour picture in, sRGB of twice the size out."""
+
+    def __init__(self, width: int, blocks: int, shortcuts: bool) -> None:
+        super().__init__()
+        self.shortcuts = shortcuts
+        self.body = nn.Sequential(
+            conv(7, width),
+            *(Rrdb(width) for _ in range(blocks)),
+            nn.Upsample(scale_factor=2),
+            conv_stack(width, width),
+            zeroed(conv(width, 3)) if shortcuts else conv(width, 3),
+        )
+
+    def forward(self, raw: Tensor, colour: Tensor) -> Tensor:
+        if not self.shortcuts:
+            return self.body(torch.cat([raw, colour], 1))
+        # Centred and stretched to a spread near 1, which the first layer's initial weights expect.
+        detail = self.body(4 * torch.cat([gamma(raw), colour], 1) - 1.6)
+        return F.interpolate(colour, scale_factor=2, mode="bilinear") + 0.25 * detail
+
+
+class Ispw(IspModel):
+    """Reads `raw` (N×4×h×w) and `coords` (N×2×h×w). Its phases are "colour", "isp" and "joint"."""
+
+    def __init__(self, settings: IspwSettings) -> None:
+        super().__init__()
+        self.settings = s = settings
+        extra = 2 * s.coordinates
+        self.isp = IspNet(s.isp_width, s.isp_blocks, s.shortcuts)
+        self.noise = self.predictor = self.pointwise = None
+        if s.mapping not in ("none", "blur") and s.preprocess:
+            self.noise = NoiseEstimator(3 + extra, s.noise_width, s.noise_blocks)
+        if s.mapping != "none":
+            tokens = s.tokens * s.global_context
+            self.predictor = ColourPredictor(
+                4 + extra, s.colour_width, s.colour_levels, tokens, s.heads, s.depth, s.reconstruct
+            )
+            if s.shortcuts:
+                self.pointwise = nn.Sequential(conv(4 + extra, 32, 1), nn.GELU(), zeroed(conv(32, 3, 1)))
+
+    def forward(self, batch: Batch) -> Tensor:
+        if self.predictor is None:
+            return self.isp(batch["raw"], torch.zeros_like(batch["raw"][:, :3]))
+        colour = self.predict_colour(batch)[0]
+        if self.settings.mapping == "blur" or self.settings.map_at_inference:
+            colour = self._condition(self._source(batch)[1], colour)
+        return self.isp(batch["raw"], colour)
+
+    def predict_colour(self, batch: Batch, reconstruct: bool = False) -> tuple[Tensor, Tensor | None]:
+        """G(x), and the reconstructed RAW if asked for."""
+        assert self.predictor is not None
+        raw = batch["raw"]
+        if self.pointwise is None:
+            return self.predictor(self._placed(raw, batch), reconstruct)
+        picture = self._placed(4 * gamma(raw) - 1.6, batch)
+        colour, rebuilt = self.predictor(picture, reconstruct)
+        rough = processed_raw(raw, raw.new_tensor(_LOWEST_PEAKS)[:, None, None])
+        return rough + self.pointwise(picture) + 0.25 * colour, rebuilt
+
+    def learners(self, phase: str) -> list[nn.Module]:
+        colour = () if phase == "isp" else (self.predictor, self.pointwise)
+        isp = () if phase == "colour" else (self.noise, self.isp)
+        return [part for part in (*colour, *isp) if part is not None]
+
+    def losses(self, batch: Batch, phase: str, flow: Flow) -> dict[str, Tensor]:
+        s, raw, terms = self.settings, batch["raw"], {}
+        if s.mapping == "none":
+            return {"prediction": s.prediction_loss(self(batch), batch, flow)}
+        if phase == "isp" and s.jitter:
+            batch = batch | {"target": jitter_colours(batch["target"], s.jitter)}
+        colour, mask = s.colour_target(batch)
+
+        if phase != "isp":
+            predicted, rebuilt = self.predict_colour(batch, reconstruct=True)
+            terms["colour"] = masked_l1(predicted, colour, mask)
+            if rebuilt is not None:
+                terms["reconstruct"] = F.l1_loss(rebuilt.float(), raw)
+            if phase == "colour":
+                return terms
+
+        rough, source = self._source(batch)
+        mapped = self._condition(source, colour, mask)
+        if self.noise is not None:
+            terms["map"] = masked_l1(mapped, colour, mask)
+            terms["constraint"] = gaussian_blur(rough - source, sigma=2, radius=4).abs().mean()
+        if phase == "joint":
+            mapped = self._condition(source, predicted)
+        terms["prediction"] = s.prediction_loss(self.isp(raw, mapped), batch, flow)
+        return terms
+
+    def survey(self, overview: Batch, shrink: float) -> Batch:
+        s = self.settings
+        if s.mapping == "none":
+            return {}
+        colour = self.predict_colour(overview)[0].float()
+        if s.mapping == "blur":
+            return {"field": gaussian_blur(colour, sigma=2 / shrink, radius=4)}
+        if not s.map_at_inference:
+            return {"field": colour}
+        source = self._source(overview)[1]
+        mapping = fit_colour_map(source, colour, None, s.mapping, s.bins)
+        # One mapping cannot undo vignetting or follow local tone as a mapping for each crop does.
+        # What it leaves over, smoothed to a crop's scale, does the same without any seam.
+        sigma = _CROP / shrink / 4
+        field = gaussian_blur(colour - apply_colour_map(source, mapping), sigma, int(2.5 * sigma) + 1)
+        return {"field": field, "peaks": channel_peaks(overview["raw"]), **mapping._asdict()}
+
+    def render_tile(self, tile: Batch, survey: Batch) -> Tensor:
+        if not survey:
+            return self(tile)
+        grid = tile["coords"].permute(0, 2, 3, 1)
+        colour = F.grid_sample(survey["field"].float(), grid, "bilinear", "border", align_corners=False)
+        if "affine" in survey:
+            source = self._source(tile, survey["peaks"])[1]
+            colour = colour + apply_colour_map(source, ColourMap(survey["centres"], survey["affine"]))
+        return self.isp(tile["raw"], colour)
+
+    def _placed(self, picture: Tensor, batch: Batch) -> Tensor:
+        return torch.cat([picture, batch["coords"]], 1) if self.settings.coordinates else picture
+
+    def _source(self, batch: Batch, peaks: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """x′ and x̃ of equation 2."""
+        raw = batch["raw"]
+        rough = processed_raw(raw, peaks) if self.settings.processed_raw else raw[:, _RGB]
+        return rough, rough if self.noise is None else rough - self.noise(self._placed(rough, batch))
+
+    def _condition(self, source: Tensor, colour: Tensor, mask: Tensor | None = None) -> Tensor:
+        """ĉ: the colours of `colour`, without its detail."""
+        kind = self.settings.mapping
+        if kind == "blur" or kind == "none":
+            return gaussian_blur(colour, sigma=2, radius=4)
+        return apply_colour_map(source, fit_colour_map(source, colour, mask, kind, self.settings.bins))
