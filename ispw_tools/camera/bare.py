@@ -21,13 +21,20 @@ from ispw_tools.isp.mosaic import unpack
 
 T = TypeVar("T")
 _MAX_JSON_BYTES = 16 << 20
+_ALIASES = {
+    "cfa_pattern": ("cfa",),
+    "black_level": ("black", "black_dn"),
+    "white_level": ("white", "white_dn"),
+    "as_shot_neutral": ("neutral",),
+    "camera_name": ("camera",),
+}
 _ORIENTATIONS = (
     *("Horizontal (normal)", "Mirror horizontal", "Rotate 180", "Mirror vertical"),
     *("Mirror horizontal and rotate 270 CW", "Rotate 90 CW", "Mirror horizontal and rotate 90 CW"),
     "Rotate 270 CW",
 )
 # From 2024 the night challenge's files hold no matrix: its organisers give this one for their Huawei phone.
-_NIGHT_CHALLENGE_CAMERA_FROM_XYZ = (
+_HUAWEI_CAMERA_FROM_XYZ = (
     *(1.06835938, -0.29882812, -0.14257812),
     *(-0.43164062, 1.35546875, 0.05078125),
     *(-0.1015625, 0.24414062, 0.5859375),
@@ -64,15 +71,6 @@ class _Description:
             raise Unusable(f"{key} in {self.name} is {value!r:.80}; it must be {expected}") from error
 
 
-_ALIASES = {
-    "cfa_pattern": ("cfa",),
-    "black_level": ("black", "black_dn"),
-    "white_level": ("white", "white_dn"),
-    "as_shot_neutral": ("neutral",),
-    "camera_name": ("camera",),
-}
-
-
 def read_bare(path: Path, kind: str | None, defaults: MosaicDefaults) -> Raw:
     """The frame in a file whose first bytes show it to be of this kind. Its JSON outranks `defaults`."""
     decoders = {"PNG": decode_png, "TIFF": decode_tiff, "NPY": _decode_npy}
@@ -88,9 +86,10 @@ def read_bare(path: Path, kind: str | None, defaults: MosaicDefaults) -> Raw:
     if cfa is None or black_dn is None or white_dn is None:
         needed = {"cfa_pattern": cfa, "black_level": black_dn, "white_level": white_dn}
         keys = [key for key, value in needed.items() if value is None]
+        options = ", ".join("--" + key.partition("_")[0] for key in keys)
         raise Unusable(
-            f"this mosaic does not give its {', '.join(keys)}; put that in {described.name or path.stem + '.json'} "
-            f"beside it, or pass {', '.join('--' + key.partition('_')[0] for key in keys)}"
+            f"this mosaic needs its {', '.join(keys)}; "
+            f"put that in {described.name or path.stem + '.json'} beside it, or pass {options}"
         )
     if values.ndim == 3:
         order = described.get("planes", _plane_order, 'the planes\' colours, such as "RGBG"')
@@ -186,15 +185,13 @@ def _colour(described: _Description) -> ColourProfile | None:
     )
     if first and second:
         return ColourProfile((Calibration(2850.0, first), Calibration(6500.0, second)))
-    fields = described.fields
-    if (
-        not (first or second)
-        and fields.get("orientation") in _ORIENTATIONS
-        and fields.get("white_level") == 4095
-    ):
-        first = _NIGHT_CHALLENGE_CAMERA_FROM_XYZ if fields.get("black_level") == [256] * 4 else None
-    matrix = first or second
+    matrix = first or second or (_HUAWEI_CAMERA_FROM_XYZ if _is_challenge_huawei(described.fields) else None)
     return ColourProfile.from_daylight_matrix(matrix) if matrix else None
+
+
+def _is_challenge_huawei(fields: dict[str, Any]) -> bool:
+    levels = (fields.get("black_level"), fields.get("white_level"))
+    return levels == ([256] * 4, 4095) and fields.get("orientation") in _ORIENTATIONS
 
 
 def _orientation(value: Any) -> int:

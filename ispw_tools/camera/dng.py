@@ -62,11 +62,21 @@ class DngTags:
             return neutral_from(colour.neutral_of(white_xy.tolist()))
         return neutral_from(self.numbers("AsShotNeutral", 3))
 
+    def black_dn(self, cfa: str, visible_yx: tuple[int, int]) -> tuple[float, ...] | None:
+        """Black for R, G, G and B with its fractions, which LibRaw drops though night shadows need them."""
+        repeat = self.numbers("BlackLevelRepeatDim", 2)
+        rows, columns = (1, 1) if repeat is None else repeat.astype(int)
+        levels = self.numbers("BlackLevel", rows * columns)
+        if levels is None:
+            return None
+        deltas = [self.numbers("BlackLevelDelta" + axis) for axis in "HV"]
+        levels = levels.reshape(rows, columns) + sum(delta.mean() for delta in deltas if delta is not None)
+        tiled = np.roll(np.tile(levels, (2, 2)), -self._shift_yx(visible_yx), axis=(0, 1))
+        return tuple(float(tiled[y::2, x::2].mean()) for y, x in sites_yx(cfa))
+
     def shading(self, cfa: str, visible_yx: tuple[int, int]) -> Shading | None:
         """The gain maps, for a visible area with this pattern that starts here in the stored frame."""
-        area = self.numbers("ActiveArea", 4)
-        # LibRaw drops a row or column to make odd margins even, which moves every site.
-        shift_y, shift_x = visible_yx - (np.zeros(2, int) if area is None else area[:2].astype(int))
+        shift_y, shift_x = self._shift_yx(visible_yx)
         maps: dict[tuple[int, int], GainMap] = {}
         for body in self._gain_map_opcodes():
             top, left, _, _, _, _, pitch_y, pitch_x, rows, columns, *placing, planes = (
@@ -85,6 +95,11 @@ class DngTags:
             return None
         unity = np.ones((1, 1), np.float32)
         return Shading(tuple(maps.get(site, GainMap(unity, (0, 0), (1, 1), site)) for site in sites_yx(cfa)))
+
+    def _shift_yx(self, visible_yx: tuple[int, int]) -> NDArray:
+        """Where the visible area starts in the active area: LibRaw drops a line to make odd margins even."""
+        area = self.numbers("ActiveArea", 4)
+        return np.subtract(visible_yx, 0 if area is None else area[:2].astype(int))
 
     def _calibration(self, n: str) -> Calibration | None:
         matrix, forward, individual = (

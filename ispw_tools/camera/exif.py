@@ -35,7 +35,7 @@ def exif_fields(tiff: bytes | io.BufferedReader) -> dict[int, Any]:
 
 def raw_exif_fields(content: bytes, kind: str | None) -> dict[int, Any]:
     """`exif_fields` of a whole camera RAW file."""
-    if kind == "TIFF":
+    if kind in ("TIFF", "CR2"):
         return exif_fields(content)
     head = content[:_HEADER_BYTES]
     if kind == "CR3":

@@ -28,19 +28,22 @@ def is_camera_raw(path: Path) -> bool:
     return path.suffix.lower() in CAMERA_RAW_SUFFIXES
 
 
+def is_mosaic(path: Path) -> bool:
+    """Whether this is a PNG, TIFF or NPY file whose header does not show a colour picture."""
+    return path.suffix.lower() in MOSAIC_SUFFIXES and not _is_colour_picture(path)
+
+
 def find_raws(folder: Path) -> list[Path]:
     """Camera RAW files and PNG, TIFF or NPY mosaics under a folder, sorted.
 
-    A PNG or TIFF without a JSON is left out if it is a colour picture or was made from a RAW beside it.
+    Colour pictures are left out, and so is a mosaic with no JSON that has the name of a RAW file beside it.
     """
     files = list(_walk(folder, CAMERA_RAW_SUFFIXES | MOSAIC_SUFFIXES))
     camera_shots = {_shot(path) for path in files if is_camera_raw(path)}
     return sorted(
         path
         for path in files
-        if is_camera_raw(path)
-        or sidecar(path)
-        or not (_shot(path) in camera_shots or is_colour_picture(path))
+        if is_camera_raw(path) or (is_mosaic(path) and (_shot(path) not in camera_shots or sidecar(path)))
     )
 
 
@@ -66,7 +69,7 @@ def sidecar(mosaic_path: Path) -> Path | None:
     return _beside(mosaic_path, [mosaic_path.stem, mosaic_path.name], ["json"])
 
 
-def is_colour_picture(path: Path) -> bool:
+def _is_colour_picture(path: Path) -> bool:
     """Whether a PNG's or TIFF's header shows a colour picture, and so no mosaic. False if it is damaged."""
     try:
         with path.open("rb") as file:

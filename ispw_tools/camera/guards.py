@@ -9,11 +9,13 @@ from pathlib import Path
 from ispw_tools.errors import IspwError, SourceError
 
 MAX_PIXELS = 250_000_000
+OVER_THE_LIMIT = f"over the limit of {MAX_PIXELS // 10**6} megapixels; shrink it"
 COPY_AGAIN = "copy it from the card again"
 _SIGNATURES = {
     b"\xff\xd8\xff": "JPEG",
     b"\x89PNG": "PNG",
     b"\x93NUMPY": "NPY",
+    b"II*\0\x10\0\0\0CR": "CR2",
     b"II*\0": "TIFF",
     b"MM\0*": "TIFF",
     b"II+\0": "TIFF",
@@ -70,9 +72,7 @@ def decoding(what: str) -> Iterator[None]:
 def check_size(width: int, height: int) -> None:
     """Refuse a picture over the limit; call it before decoding."""
     if width * height > MAX_PIXELS:
-        raise Unusable(
-            f"{width}×{height} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels; crop or shrink it"
-        )
+        raise Unusable(f"{width}×{height} pixels is {OVER_THE_LIMIT}")
 
 
 def check_length(has_bytes: int, needs_bytes: int) -> None:

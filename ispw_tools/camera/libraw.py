@@ -82,6 +82,9 @@ def read_mosaic(path: Path, kind: str | None) -> Raw:
         cfa = bayer_pattern(file.pattern())
         colours, colour, sizes = file.visible_colours(), file.colour(), libraw.sizes
         black_dn = tuple(float(libraw.black_level_per_channel[colours[site]]) for site in sites_yx(cfa))
+        visible_yx = (sizes.top_margin, sizes.left_margin)
+        if file.dng:
+            black_dn = file.dng.black_dn(cfa, visible_yx) or black_dn
         limits_dn = [limit for limit in libraw.camera_white_level_per_channel or () if limit > max(black_dn)]
         return Raw(
             mosaic_dn=libraw.raw_image_visible.copy(),  # LibRaw frees its own when the file is closed
@@ -91,7 +94,7 @@ def read_mosaic(path: Path, kind: str | None) -> Raw:
             clip_dn=float(min([libraw.white_level, *limits_dn])),
             neutral=file.neutral(colour),
             colour=colour,
-            shading=file.dng and file.dng.shading(cfa, (sizes.top_margin, sizes.left_margin)),
+            shading=file.dng and file.dng.shading(cfa, visible_yx),
             noise_profile=file.dng and noise_profile_from(file.dng.numbers("NoiseProfile")),
             baseline_ev=file.baseline_ev(),
             tags=file.tags,
@@ -113,7 +116,7 @@ def develop(path: Path, kind: str | None, min_side_px: int | None) -> NDArray[np
     with _opened(path, kind) as file:
         libraw, sizes = file.libraw, file.libraw.sizes
         colour, shading = file.colour(), None
-        neutral = file.neutral(colour) or tuple(1 / gain for gain in libraw.daylight_whitebalance[:3])
+        neutral = file.neutral(colour) or (colour.daylight_neutral() if colour else (1.0, 1.0, 1.0))
         if file.dng and libraw.raw_type == rawpy.RawType.Flat and file.pattern() in PATTERNS:
             shading = file.dng.shading(file.pattern(), (sizes.top_margin, sizes.left_margin))
         balanced = libraw.postprocess(
@@ -137,13 +140,13 @@ def develop(path: Path, kind: str | None, min_side_px: int | None) -> NDArray[np
 
 @contextmanager
 def _opened(path: Path, kind: str | None, bayer_only: bool = False) -> Iterator[_CameraFile]:
-    if kind not in ("TIFF", "CR3", None):
+    if kind not in ("TIFF", "CR2", "CR3", None):
         raise mislabelled(kind, "camera RAW")
     if path.stat().st_size > _MAX_BYTES:
         raise Unusable(f"it is larger than any RAW file of {MAX_PIXELS // 10**6} megapixels; move it away")
-    content = path.read_bytes()
+    content, is_tiff = path.read_bytes(), kind in ("TIFF", "CR2")
     with decoding("RAW file"), rawpy.RawPy() as libraw:
-        dng = _check_tiff(content, path.suffix.lower()) if kind == "TIFF" else None
+        dng = _check_tiff(content, path.suffix.lower()) if is_tiff else None
         if dng and bayer_only:
             _check_dng_pattern(dng)
         if kind == "CR3":
@@ -152,7 +155,7 @@ def _opened(path: Path, kind: str | None, bayer_only: bool = False) -> Iterator[
             libraw.open_buffer(io.BytesIO(content))
             check_size(libraw.sizes.width, libraw.sizes.height)
             tags = tags_from(raw_exif_fields(content, kind))
-            yield _CameraFile(libraw, dng, tags if kind == "TIFF" else _completed(tags, libraw))
+            yield _CameraFile(libraw, dng, tags if is_tiff else _completed(tags, libraw))
         except rawpy.LibRawFileUnsupportedError as error:
             raise Unusable(
                 "it is damaged, or not a RAW format that LibRaw knows; "
@@ -195,10 +198,14 @@ def _check_tiff(content: bytes, suffix: str) -> DngTags | None:
 
 
 def _check_dng_pattern(dng: DngTags) -> None:
-    """LibRaw would squeeze a larger pattern into 2×2."""
+    """Refuse what LibRaw would force into a 2×2 pattern of whole numbers."""
     pattern = dng.numbers("CFAPattern")
     if pattern is None:
         raise Unusable(_LINEAR)
+    if dng.number("SampleFormat") == tifffile.SAMPLEFORMAT.IEEEFP:
+        raise Unusable(
+            "a floating-point DNG (a merged HDR) holds no sensor values; use the camera's own files"
+        )
     bayer_pattern("".join("RGBCMYW"[int(colour)] for colour in pattern))
 
 

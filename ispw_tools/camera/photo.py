@@ -9,12 +9,21 @@ import cv2
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL import JpegImagePlugin, PngImagePlugin
+from PIL import Image
 
 from ispw_tools.camera import pixels, spaces
 from ispw_tools.camera.exif import Fields, exif_fields, is_adobe_rgb, tags_from
 from ispw_tools.camera.folders import is_camera_raw
-from ispw_tools.camera.guards import Unusable, check_size, decoding, mislabelled, reading
+from ispw_tools.camera.guards import (
+    COPY_AGAIN,
+    MAX_PIXELS,
+    OVER_THE_LIMIT,
+    Unusable,
+    check_size,
+    decoding,
+    mislabelled,
+    reading,
+)
 from ispw_tools.camera.records import PhotoHeader
 from ispw_tools.camera.tiff import check_page, first_page
 
@@ -22,6 +31,9 @@ _NOT_RGB = "only grey and RGB pictures of 8 or 16 bits can be used, not {}; expo
 # HEIC may name its colours by the codes of ITU-T H.273 instead of a profile.
 _HEIC_PRIMARIES = {9: spaces.REC_2020, 12: spaces.DISPLAY_P3}
 _HEIC_HDR_CURVES = (16, 18)
+
+# Pillow refuses even the header of a 200-megapixel phone's photo; its limit is raised to ours.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,12 @@ def read_photo(path: Path, min_side_px: int | None = None) -> NDArray:
         return spaces.to_srgb(_as_rgb(values), picture.space)
 
 
+def read_colour_space(path: Path) -> str:
+    """The name of the space from which `read_photo` converts a JPEG, PNG, TIFF or HEIC picture."""
+    with reading(path) as kind, decoding("colour profile"):
+        return spaces.name_of(_describe(path, kind).space)
+
+
 def _reduced(size: tuple[int, int], min_side_px: int | None) -> tuple[int, int] | None:
     """The size at 1/8, 1/4 or 1/2, the scales at which JPEG decodes quickly."""
     factor = next((factor for factor in (8, 4, 2) if min_side_px and max(size) >= factor * min_side_px), None)
@@ -82,8 +100,8 @@ def _as_rgb(values: NDArray) -> NDArray:
 
 def _describe(path: Path, kind: str | None) -> _Picture:
     describers = {
-        "JPEG": _describe_jpeg,
-        "PNG": _describe_png,
+        "JPEG": _describe_jpeg_or_png,
+        "PNG": _describe_jpeg_or_png,
         "TIFF": _describe_tiff,
         "HEIC": _describe_heic,
     }
@@ -99,16 +117,16 @@ def _picture(size: tuple[int, int], fields: Fields, space: spaces.RgbSpace | byt
     return _Picture(PhotoHeader(size, tags_from(fields)), space)
 
 
-# Pillow's classes are used directly because `Image.open` has a size limit of its own, below ours.
-def _describe_jpeg(path: Path) -> _Picture:
-    with JpegImagePlugin.JpegImageFile(path) as image:
+def _describe_jpeg_or_png(path: Path) -> _Picture:
+    try:
+        image = Image.open(path)
+    except Image.DecompressionBombError as error:
+        raise Unusable(f"it is {OVER_THE_LIMIT}") from error
+    except Image.UnidentifiedImageError as error:
+        raise Unusable(f"its header is truncated or damaged; {COPY_AGAIN}") from error
+    with image:
         if image.mode == "CMYK":
             raise Unusable(_NOT_RGB.format("CMYK"))
-        return _picture(image.size, exif_fields(image.info.get("exif", b"")), image.info.get("icc_profile"))
-
-
-def _describe_png(path: Path) -> _Picture:
-    with PngImagePlugin.PngImageFile(path) as image:
         return _picture(image.size, exif_fields(image.info.get("exif", b"")), image.info.get("icc_profile"))
 
 
@@ -117,8 +135,10 @@ def _describe_tiff(path: Path) -> _Picture:
         fields = exif_fields(file)
     with tifffile.TiffFile(path) as tiff:
         page = first_page(tiff)
-        if page.is_dng:  # its first picture is a small preview
-            raise Unusable("it is a DNG under another name; rename it to end in .dng")
+        if page.is_dng or page.is_reduced:  # the first picture is then a small preview
+            raise Unusable(
+                "it is a camera RAW file under another name; give it back its suffix, such as .dng"
+            )
         check_page(page)
         model = tifffile.PHOTOMETRIC(page.photometric).name
         if model not in ("MINISBLACK", "RGB", "PALETTE", "YCBCR") or page.bitspersample not in (8, 16):

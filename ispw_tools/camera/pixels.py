@@ -59,14 +59,22 @@ def decode_tiff(path: Path) -> NDArray:
             page.compression not in tifffile.TIFF.DECOMPRESSORS
             or page.photometric == tifffile.PHOTOMETRIC.PALETTE
         ):
-            return _decode_with_opencv(path.read_bytes(), "TIFF")
+            return _decode_with_opencv(_as_stored(path.read_bytes(), page), "TIFF")
         if len(tiff.pages) == 4 and page.ndim == 2 and all(other.shape == page.shape for other in tiff.pages):
             return tiff.asarray(key=range(4))
         values = page.asarray()
         return np.moveaxis(values, 0, -1) if page.axes == "SYX" else values
 
 
-def _decode_with_opencv(content: bytes, what: str) -> NDArray:
+def _as_stored(content: bytes, page: tifffile.TiffPage) -> bytearray:
+    """A TIFF retagged so that OpenCV, whatever its flags, neither turns it nor multiplies it by its alpha."""
+    retagged = bytearray(content)
+    for tag in filter(None, map(page.tags.get, ("Orientation", "ExtraSamples"))):
+        struct.pack_into(page.parent.byteorder + "H", retagged, tag.valueoffset, 1)
+    return retagged
+
+
+def _decode_with_opencv(content: bytes | bytearray, what: str) -> NDArray:
     values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:
         raise Unusable(f"the {what} is truncated or damaged; {COPY_AGAIN}")

@@ -6,13 +6,11 @@ import numpy as np
 
 from ispw_tools.camera.folders import is_camera_raw
 from ispw_tools.camera.guards import COPY_AGAIN, Unusable, reading
-from ispw_tools.camera.records import MosaicDefaults, Raw
+from ispw_tools.camera.records import NO_DEFAULTS, MosaicDefaults, Raw
 from ispw_tools.camera.values import QUAD_BAYER
 
-_NO_DEFAULTS = MosaicDefaults()
 
-
-def read_raw(path: Path, defaults: MosaicDefaults = _NO_DEFAULTS) -> Raw:
+def read_raw(path: Path, defaults: MosaicDefaults = NO_DEFAULTS) -> Raw:
     """Read a camera RAW file, or a PNG, TIFF or NPY mosaic, bit for bit.
 
     A bare mosaic's pattern and levels come from the JSON beside it, or else from `defaults`.

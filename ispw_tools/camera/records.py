@@ -45,6 +45,9 @@ class MosaicDefaults:
             raise UsageError("--black and --white must lie between 0 and 65535, with black below white.")
 
 
+NO_DEFAULTS = MosaicDefaults()
+
+
 @dataclass(frozen=True, eq=False)
 class Raw:
     """A Bayer frame and what is needed to develop it.

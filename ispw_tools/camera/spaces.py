@@ -28,11 +28,12 @@ class RgbSpace:
     curves: tuple[Curve, ...]
     srgb_from_rgb: NDArray
 
-    def is_srgb(self) -> bool:
-        """Whether converting would change next to nothing; sRGB profiles differ in their last digits."""
+    def matches(self, other: "RgbSpace") -> bool:
+        """Whether the two show values alike; profiles of one space differ in their last digits."""
         ramp = np.linspace(0, 1, 256)
-        return np.allclose(self.srgb_from_rgb, np.eye(3), atol=0.003) and all(
-            np.allclose(colour.srgb_encode(curve(ramp)), ramp, atol=0.5 / 255) for curve in self.curves
+        return np.allclose(self.srgb_from_rgb, other.srgb_from_rgb, atol=0.003) and all(
+            np.allclose(colour.srgb_encode(ours(ramp)), colour.srgb_encode(theirs(ramp)), atol=0.5 / 255)
+            for ours, theirs in zip(self.curves, other.curves, strict=True)
         )
 
 
@@ -40,18 +41,26 @@ def _d65_space(primaries_xy: list[tuple[float, float]], curve: Curve) -> RgbSpac
     return RgbSpace((curve,) * 3, colour.SRGB_FROM_XYZ @ colour.xyz_from_rgb(primaries_xy, colour.D65_XYZ))
 
 
+SRGB = RgbSpace((colour.srgb_decode,) * 3, np.eye(3))
 ADOBE_RGB = _d65_space([(0.64, 0.33), (0.21, 0.71), (0.15, 0.06)], lambda values: values ** (563 / 256))
 DISPLAY_P3 = _d65_space([(0.68, 0.32), (0.265, 0.69), (0.15, 0.06)], colour.srgb_decode)
 REC_2020 = _d65_space([(0.708, 0.292), (0.17, 0.797), (0.131, 0.046)], colour.srgb_decode)
 
 
+def name_of(source: RgbSpace | bytes | None) -> str:
+    """What to call a space or an ICC profile. A profile's own description may name its owner."""
+    space = _matrix_space(source) if isinstance(source, bytes) else source or SRGB
+    known = {"sRGB": SRGB, "Adobe RGB": ADOBE_RGB, "Display P3": DISPLAY_P3, "Rec. 2020": REC_2020}
+    return next((name for name in known if space and space.matches(known[name])), "other ICC profile")
+
+
 def to_srgb(rgb: NDArray, source: RgbSpace | bytes | None) -> NDArray:
-    """Convert a writable (H, W, 3) uint8 or uint16 picture from a space or an ICC profile; may overwrite it."""
+    """Convert an (H, W, 3) uint8 or uint16 picture from a space or an ICC profile, perhaps in place."""
     if isinstance(source, bytes):
         with decoding("colour profile"):
             space = _matrix_space(source)
             return to_srgb(rgb, space) if space else _through_tables(rgb, source)
-    if source is None or source.is_srgb():
+    if source is None or source.matches(SRGB):
         return rgb
     ramp = np.linspace(0, 1, np.iinfo(rgb.dtype).max + 1)
     table = np.dstack([np.clip(curve(ramp), 0, 1) for curve in source.curves]).astype(np.float32)

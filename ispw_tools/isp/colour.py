@@ -95,6 +95,10 @@ class ColourProfile:
             temperature_k = _correlated_temperature_k(np.linalg.solve(camera_from_xyz, np.asarray(neutral)))
         return temperature_k
 
+    def daylight_neutral(self) -> tuple[float, ...]:
+        """The colour of D65 in camera RGB: the light to assume when a file names none."""
+        return self.neutral_of((0.3127, 0.3290))
+
     def neutral_of(self, white_xy: Sequence[float]) -> tuple[float, ...]:
         """The colour in camera RGB, with green 1, of a light of this chromaticity."""
         white_xyz = np.array([*white_xy, 1 - sum(white_xy)])
@@ -224,14 +228,18 @@ def linear_srgb(
 ) -> NDArray[np.float32]:
     """(H, W, 3) camera RGB as linear sRGB: balanced by `neutral`, through `matrix`, times `gain`.
 
-    The sensor saturates at `clip`. Each channel is cut where the first of them saturates once balanced,
-    so that burnt highlights stay white instead of turning pink. The result itself is not clipped.
+    The sensor saturates at `clip`. Each channel is cut where green saturates once balanced, so that burnt
+    highlights stay white instead of turning pink. The result itself is not clipped.
     """
-    light = np.asarray(neutral, float)
+    light = np.asarray(neutral, float) / neutral[1]
     camera_rgb = np.asarray(camera_rgb, np.float32)
-    ceiling = np.tile((clip * light / light.max()).astype(np.float32), (camera_rgb.shape[1], 1))
+    cut = np.minimum(camera_rgb, np.tile((clip * light).astype(np.float32), (camera_rgb.shape[1], 1)))
+    for channel in np.flatnonzero(light > 1):
+        # Under street lamps red saturates before green; it follows green from there, or lamps turn cyan.
+        burnt = camera_rgb[..., channel] >= 0.99 * clip
+        cut[burnt, channel] = np.maximum(cut[burnt, channel], light[channel] * cut[burnt, 1])
     srgb_from_camera = np.eye(3) if matrix is None else np.reshape(matrix, (3, 3))
-    return np.asarray(cv2.transform(np.minimum(camera_rgb, ceiling), gain * srgb_from_camera / light))
+    return np.asarray(cv2.transform(cut, gain * srgb_from_camera / light))
 
 
 def render_srgb(
