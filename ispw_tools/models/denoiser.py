@@ -4,6 +4,7 @@ The network never sees sensor values. It sees them after a variance-stabilising 
 noise of every camera has unit variance, and less their local mean, so that brightness cannot drift.
 """
 
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -33,7 +34,7 @@ class Denoiser(nn.Module):
 
     def __init__(self, widths: tuple[int, int, int, int] = (24, 40, 64, 96)) -> None:
         super().__init__()
-        steps = list(zip(widths, widths[1:], strict=False))
+        steps = list(pairwise(widths))
         self.head = nn.Conv2d(12, widths[0], 3, padding=1)
         self.context = nn.Conv2d(12, widths[-1], 1)
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in steps)

@@ -36,6 +36,6 @@ def add_noise(
     offsets *= (noise.read / (1 + 8 * noise.heavy_tail_share)) ** 0.5
     offsets.flat[some(noise.heavy_tail_share)] *= 3
     offsets += rng.normal(0, noise.row_sigma, (len(mosaic), 1))
-    hot = some(noise.hot_share)
-    offsets.flat[hot] += np.exp(rng.uniform(*np.log(noise.hot_excess), len(hot)))
+    hot, (least, most) = some(noise.hot_share), np.log(noise.hot_excess)
+    offsets.flat[hot] += np.exp(rng.uniform(least, most, len(hot)))
     return counted * np.float32(noise.shot) + offsets

@@ -68,7 +68,7 @@ def text(size: Size, rng: np.random.Generator) -> NDArray[np.uint8]:
         scale = float(np.exp(rng.uniform(-1, 1)))
         baseline += int(scale * rng.uniform(26, 50))
         words = "".join(rng.choice(alphabet, int(size[0] / (12 * scale)) + 1))
-        font, thickness = int(rng.integers(5)), int(rng.integers(1, 3 + scale))
+        font, thickness = int(rng.integers(5)), int(rng.integers(1, 3 + int(scale)))
         cv2.putText(image, words, (0, baseline), font, scale, _colours(1, rng)[0], thickness, cv2.LINE_AA)
     return image
 
@@ -94,7 +94,9 @@ def _colours(count: int, rng: np.random.Generator) -> list[list[float]]:
 
 
 def _wash(size: Size, rng: np.random.Generator) -> NDArray[np.uint8]:
-    corners = _colours(1, rng)[0] * np.exp(rng.normal(0, 0.2, (2, 2, 1)) + rng.normal(0, 0.04, (2, 2, 3)))
+    corners = np.array(_colours(1, rng)[0]) * np.exp(
+        rng.normal(0, 0.2, (2, 2, 1)) + rng.normal(0, 0.04, (2, 2, 3))
+    )
     return np.clip(cv2.resize(corners, size, interpolation=cv2.INTER_CUBIC), 0, 255).astype(np.uint8)
 
 

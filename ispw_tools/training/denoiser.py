@@ -46,7 +46,8 @@ def photo_window(photo: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[
     scaled = cv2.resize(
         window, (wide, wide), interpolation=cv2.INTER_AREA if side > wide else cv2.INTER_CUBIC
     )
-    turn = cv2.getRotationMatrix2D((wide / 2, wide / 2), rng.normal(0, rng.choice([3, 30])), 1)
+    degrees = rng.normal(0, rng.choice([3, 30]))
+    turn = np.asarray(cv2.getRotationMatrix2D((wide / 2, wide / 2), degrees, 1), float)
     turn[:, 2] -= (wide - SCENE_PX) / 2
     return np.asarray(cv2.warpAffine(scaled, turn, (SCENE_PX, SCENE_PX), flags=cv2.INTER_CUBIC), np.float32)
 
@@ -54,7 +55,7 @@ def photo_window(photo: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[
 def render_scene(photos: Sequence[NDArray[np.uint8]], rng: np.random.Generator) -> NDArray[np.float16]:
     """One clean scene in linear RGB, as a lens would blur it."""
     size = (SCENE_PX, SCENE_PX)
-    encoded = photo_window(photos[rng.integers(len(photos))], rng)
+    encoded = photo_window(photos[int(rng.integers(len(photos)))], rng)
     kind = rng.random()
     if kind < 0.35:
         if kind < 0.17:
@@ -82,8 +83,8 @@ def clean_mosaic(scene: NDArray[np.float16], rng: np.random.Generator) -> NDArra
         camera_from_scene = camera_from_scene[:, rng.permutation(3)]
     light = np.array([log_uniform(0.3, 1.3, rng), 1, log_uniform(0.15, 1, rng)])
     camera = cv2.transform(patch, light[:, None] * camera_from_scene)
-    camera = np.rot90(camera[:: rng.choice([-1, 1])], rng.integers(4))
-    mosaic = camera[..., 1].copy()
+    camera = np.rot90(camera[:: rng.choice([-1, 1])], int(rng.integers(4)))
+    mosaic = camera[..., 1].astype(np.float32, order="C")
     mosaic[::2, ::2], mosaic[1::2, 1::2] = camera[::2, ::2, 0], camera[1::2, 1::2, 2]
     pools = rng.normal(0, 0.15, (2, 2)).astype(np.float32)
     return mosaic * np.exp(cv2.resize(pools, (PATCH_PX, PATCH_PX), interpolation=cv2.INTER_CUBIC))

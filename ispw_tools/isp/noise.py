@@ -1,0 +1,91 @@
+"""How noisy a frame is: measured from its flat parts, and held against what its file claims."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import nnls
+
+_BLOCK = 16  # cells a side
+_MOST_BLOCKS = 6000  # of each plane
+_LEVELS = 24
+_FLAT_SHARE = 0.2
+_MEDIAN_OF_MEAN_SQUARE = 0.9896  # of 64 unit normal values
+_LEAST_VARIANCE = 1e-10
+# A profile is believed while the measured variance is within these multiples of it. Texture can only add.
+_BELIEVED = (0.6, 2.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """variance = shot × signal + read for each of R, G, G and B, with black at 0 and white at 1.
+
+    `origin` is "profile", "estimated" (the file has none) or "corrected" (the file's is plainly wrong).
+    The sensor reports nothing below `floor`.
+    """
+
+    shot: NDArray[np.float64]
+    read: NDArray[np.float64]
+    origin: str = "profile"
+    floor: float = -1.0
+
+    def variance(self, planes: NDArray) -> NDArray:
+        """The variance of each value of (4, h, w) planes."""
+        return self.shot[:, None, None] * np.maximum(planes, 0) + self.read[:, None, None]
+
+
+def frame_noise(planes: NDArray[np.float32], profile: ArrayLike | None = None, clip: float = 1.0) -> Noise:
+    """The noise of normalised (4, h, w) planes: their profile of four (shot, read), or else an estimate."""
+    floor = float(planes.min())
+    levels, variances = _flat_variances(planes, floor, clip)
+    if profile is not None:
+        shot, read = np.asarray(profile, float).T
+        claimed = shot.mean() * levels + read.mean()
+        if np.isfinite(profile).all() and np.min(profile) >= 0 and (claimed > 0).all():
+            ratio = np.median(variances / claimed) if len(levels) else 1.0
+            if _BELIEVED[0] <= ratio <= _BELIEVED[1]:
+                return Noise(shot, np.maximum(read, _LEAST_VARIANCE), "profile", floor)
+    shot, read = _fit_line(levels, variances)
+    origin = "estimated" if profile is None else "corrected"
+    return Noise(np.full(4, shot), np.full(4, max(read, _LEAST_VARIANCE)), origin, floor)
+
+
+def _flat_variances(planes: NDArray[np.float32], floor: float, clip: float) -> tuple[NDArray, NDArray]:
+    """Signal levels across the frame's range, and the variance of the flattest blocks at each.
+
+    Variance comes from a block's diagonal Haar detail and flatness from the rest of it. For white noise the
+    two are independent, so choosing the flattest blocks does not choose the quietest.
+    """
+    rows, columns = planes.shape[1] // _BLOCK, planes.shape[2] // _BLOCK
+    step = int(np.sqrt(rows * columns / _MOST_BLOCKS)) + 1
+    tiled = planes[:, : rows * _BLOCK, : columns * _BLOCK].reshape(4, rows, _BLOCK, columns, _BLOCK)
+    blocks = tiled[:, ::step, :, ::step].swapaxes(2, 3).reshape(-1, _BLOCK, _BLOCK)
+    blocks = blocks[blocks.max(axis=(1, 2)) < clip]
+    unfloored = (blocks <= floor).mean(axis=(1, 2)) < 0.03
+    if unfloored.sum() > 0.05 * len(blocks):
+        blocks = blocks[unfloored]
+    if not len(blocks):
+        return np.empty(0), np.empty(0)
+
+    diagonal = (blocks[:, ::2, ::2] - blocks[:, ::2, 1::2] - blocks[:, 1::2, ::2] + blocks[:, 1::2, 1::2]) / 2
+    variance = np.square(diagonal).mean(axis=(1, 2))
+    texture = blocks.var(axis=(1, 2)) - variance / 4
+    level = blocks.mean(axis=(1, 2))
+    points = []
+    for alike in np.array_split(np.argsort(level), np.clip(len(level) // 40, 1, _LEVELS)):
+        flat = alike[np.argsort(texture[alike])[: int(_FLAT_SHARE * len(alike)) + 1]]
+        points.append((np.median(level[flat]), np.median(variance[flat]) / _MEDIAN_OF_MEAN_SQUARE))
+    levels, variances = np.array(points, float).T
+    return np.maximum(levels, 0), np.maximum(variances, _LEAST_VARIANCE)
+
+
+def _fit_line(levels: NDArray, variances: NDArray) -> tuple[float, float]:
+    """The line of least relative error, with no negative term. Points far above it are texture."""
+    if not len(levels):
+        return 0.0, 0.0
+    design = np.stack([levels, np.ones_like(levels)], axis=1) / variances[:, None]
+    weights = np.ones_like(levels)
+    for _ in range(8):
+        line, _ = nnls(design * weights[:, None], weights)
+        weights = 1 / np.hypot(1, (design @ line - 1) / 0.05)
+    return float(line[0]), float(line[1])

@@ -1,0 +1,104 @@
+"""Denoise a whole mosaic in tiles, with the shipped network or any other."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ispw_tools.camera.records import Raw
+from ispw_tools.errors import UsageError
+from ispw_tools.isp.mosaic import normalise, pack, red_xy, sites_yx
+from ispw_tools.isp.noise import Noise, frame_noise
+
+if TYPE_CHECKING:
+    from ispw_tools.models.denoiser import Denoiser
+
+Floats = NDArray[np.float32]
+
+#: Takes (4, h, w) planes of an RGGB mosaic, black at 0 and white at 1, with sides that divide by 32, and
+#: their noise. Returns the same planes, denoised.
+DenoiseTile = Callable[[Floats, Noise], Floats]
+
+TILE_CELLS = 512
+MARGIN_CELLS = 16
+_MULTIPLE = 32
+
+
+def shipped_denoiser(planes: Floats, noise: Noise) -> Floats:
+    """The network that comes with the package, on a GPU if there is one."""
+    import torch
+
+    network = _network()
+    device = network.head.weight.device
+    levels = np.stack([noise.shot, noise.read, np.full(4, noise.floor)]).reshape(3, 1, 4, 1, 1)
+    shot, read, floor = torch.tensor(levels, dtype=torch.float32, device=device)
+    with torch.inference_mode():
+        return network(torch.from_numpy(planes)[None].to(device), shot, read, floor)[0].cpu().numpy()
+
+
+@cache
+def _network() -> "Denoiser":
+    import torch
+
+    from ispw_tools.models.denoiser import load_denoiser
+
+    return load_denoiser().to("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def denoise_raw(
+    raw: Raw, denoiser: DenoiseTile | None = shipped_denoiser
+) -> tuple[NDArray[np.uint16], Noise]:
+    """A frame's denoised mosaic, in the source's layout and levels, and the noise that it had.
+
+    Clipped areas keep their values, so that they can still be told. With no denoiser nothing changes.
+    """
+    # Mirroring about the edge keeps the pattern, so each plane lies where it does in an RGGB mosaic.
+    (left, top), (height, width) = red_xy(raw.cfa), raw.mosaic_dn.shape
+    padded = np.pad(raw.mosaic_dn, ((top, (top + height) % 2), (left, (left + width) % 2)), "reflect")
+    planes = normalise(pack(padded, "RGGB"), raw.black_dn, raw.white_dn)
+    black = max(raw.black_dn)
+    noise = frame_noise(planes, raw.noise_profile, (raw.clip_dn - black) / (raw.white_dn - black))
+    if denoiser is None:
+        return raw.mosaic_dn, noise
+
+    denoised = denoise_planes(planes, noise, denoiser)
+    # Plain rounding would tint flat shadows that lie between two levels of a 10-bit file.
+    dither = np.random.default_rng(0).random((2, *denoised.shape[1:]), np.float32)
+    for index, (y, x) in enumerate(sites_yx("RGGB")):
+        site, black = padded[y::2, x::2], raw.black_dn[index]
+        values = denoised[index] * np.float32(raw.white_dn - black)
+        # A lone clipped value, which the denoiser took far down, is a hot pixel.
+        burnt = (site >= raw.clip_dn) & (values > 0.7 * (raw.clip_dn - black))
+        values += dither[index % 2] + np.float32(black)
+        np.copyto(site, np.clip(values, 0, raw.white_dn, out=values), "unsafe", ~burnt)
+    return np.ascontiguousarray(padded[top : top + height, left : left + width]), noise
+
+
+def denoise_planes(planes: Floats, noise: Noise, denoiser: DenoiseTile = shipped_denoiser) -> Floats:
+    """Denoise (4, h, w) planes of any size in overlapping tiles, of which only the middles are kept."""
+    _, height, width = planes.shape
+    margins = [(MARGIN_CELLS, MARGIN_CELLS + -side % _MULTIPLE) for side in (height, width)]
+    padded = np.pad(planes, [(0, 0), *margins], "reflect")
+    denoised = np.empty_like(planes)
+    for top, bottom in _spans(height):
+        for left, right in _spans(width):
+            tile = padded[:, top : bottom + 2 * MARGIN_CELLS, left : right + 2 * MARGIN_CELLS]
+            result = np.asarray(denoiser(tile.copy(), noise))
+            if result.shape != tile.shape or not np.isfinite(result).all():
+                raise UsageError(
+                    f"The denoiser answered planes of shape {tile.shape} with {result.shape}; "
+                    "it must return finite values of the same shape."
+                )
+            kept = denoised[:, top:bottom, left:right]
+            kept[:] = result[:, MARGIN_CELLS:, MARGIN_CELLS:][:, : kept.shape[1], : kept.shape[2]]
+    return denoised
+
+
+def _spans(length: int) -> Iterator[tuple[int, int]]:
+    """Nearly equal runs that cover a length, each starting and ending on a multiple of 32."""
+    units = -(-length // _MULTIPLE)
+    count = -(-units * _MULTIPLE // TILE_CELLS)
+    for index in range(count):
+        yield units * index // count * _MULTIPLE, units * (index + 1) // count * _MULTIPLE

@@ -1,0 +1,167 @@
+"""Marks as a CSV table: image, x, y, width and height, and optionally annotator and skip."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ispw_tools.dataset.files import write_atomic
+from ispw_tools.dataset.folder import open_dataset
+from ispw_tools.errors import SourceError, UsageError
+from ispw_tools.jobs import Crashed
+from ispw_tools.night.frames import Frame, FrameNames, load_frames
+from ispw_tools.night.ingest import frame_workers
+from ispw_tools.night.marks import Mark, assess, load_marks, mark_decision
+
+DEFAULT_ANNOTATOR = "imported"
+_BOX = ("x", "y", "width", "height")
+_COLUMNS = ("image", *_BOX, "annotator", "skip")
+_MOST_BYTES = 50_000_000
+_FAULTS_SHOWN = 20
+# A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+class MarksError(UsageError):
+    """A marks file has rows that cannot be used."""
+
+
+@dataclass(frozen=True)
+class ImportedMarks:
+    """`replaced` counts frames where an annotator had another mark; `flags` is by source name."""
+
+    frames: int
+    boxes: int
+    replaced: int
+    flags: dict[str, list[str]]
+
+
+def import_marks(
+    path: str | Path,
+    table: str | Path,
+    *,
+    annotator: str | None = None,
+    jobs: int | None = None,
+    progress: bool = False,
+) -> ImportedMarks:
+    """Store a table's marks and measure them. If any row is wrong, raise `MarksError` and store nothing.
+
+    An annotator's rows on a frame replace that annotator's earlier mark on it, which stays in the history.
+    `annotator` is for the rows that name none.
+    """
+    dataset, table = open_dataset(path, "night"), Path(table)
+    frames = load_frames(dataset)
+    names, faults = FrameNames(list(frames.values())), []
+    marks: dict[tuple[Frame, str], Mark] = defaultdict(Mark)
+    for number, cells in _rows(table):
+        try:
+            key = names.find(cells["image"]), cells["annotator"] or annotator or DEFAULT_ANNOTATOR
+            mark = _extended(marks[key], cells)
+            mark_decision(*key, mark)
+            marks[key] = mark
+        except UsageError as error:
+            faults.append(f"  row {number}: {error}")
+    if len(faults) > _FAULTS_SHOWN:
+        faults[_FAULTS_SHOWN:] = [f"  and {len(faults) - _FAULTS_SHOWN} more"]
+    if faults or not marks:
+        raise MarksError(
+            "\n".join([f"Nothing was imported from {table}:", *(faults or ["  it has no marks."])])
+        )
+
+    before = {key: load_marks(key[0]).get(key[1], Mark()) for key in marks}
+    changed = [key for key in marks if marks[key] != before[key]]
+    decisions = dict(mark_decision(*key, marks[key]) for key in changed)
+    dataset.decisions.record("mark", decisions, annotator or DEFAULT_ANNOTATOR)
+    marked = {frame for frame, _ in marks}
+    with frame_workers(len(marked), jobs, None, progress) as workers:
+        found = {frame.name: flags for frame, flags in workers.map(_flags, marked, "Measuring")}
+    return ImportedMarks(
+        len(marked),
+        sum(len(mark.boxes) for mark in marks.values()),
+        len({key[0] for key in changed if before[key] != Mark()}),
+        {
+            name: [flags.problem] if isinstance(flags, Crashed) else flags
+            for name, flags in sorted(found.items())
+            if flags
+        },
+    )
+
+
+def export_marks(path: str | Path, table: str | Path) -> int:
+    """Write a row for each box and each skip, and return their number."""
+    rows: list[tuple[str | int, ...]] = []
+    for frame in load_frames(open_dataset(path, "night")).values():
+        for annotator, mark in load_marks(frame).items():
+            name, annotator = _guarded(frame.name), _guarded(annotator)
+            rows += [(name, *box, annotator, "") for box in mark.boxes]
+            rows += [(name, *[""] * 4, annotator, _guarded(mark.skip))] if mark.skip else []
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_COLUMNS, *rows])
+    write_atomic(Path(table), text.getvalue().encode("utf-8-sig"))  # Excel needs the mark to read UTF-8
+    return len(rows)
+
+
+def _flags(frame: Frame) -> list[str]:
+    try:
+        return assess(replace(frame)).flags()
+    except SourceError as error:
+        return [f"The marks are stored, but not measured. {error}"]
+
+
+def _extended(mark: Mark, cells: dict[str, str]) -> Mark:
+    """The mark with one more row."""
+    mark = replace(mark, skip=cells["skip"] or mark.skip)
+    if cells["skip"] and not any(cells[name] for name in _BOX):
+        return mark
+    x, y, width, height = (_pixels(name, cells[name]) for name in _BOX)
+    return replace(mark, boxes=tuple(dict.fromkeys([*mark.boxes, (x, y, width, height)])))
+
+
+def _pixels(column: str, text: str) -> int:
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
+        raise UsageError(
+            f"{column} is {text}, which could be thousands or decimals. Give plain whole pixels."
+        )
+    if not re.fullmatch(r"[+-]?\d{1,9}([.,]\d*)?", text):
+        raise UsageError(f"{column} is {text[:40] or 'empty'}. Give a number of pixels.")
+    return round(float(text.replace(",", ".")))
+
+
+def _rows(table: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """The rows under the header that are not blank, numbered as a spreadsheet shows them."""
+    try:
+        if table.stat().st_size > _MOST_BYTES:
+            raise MarksError(f"{table} is over {_MOST_BYTES // 10**6} MB. Check that it is the marks file.")
+        text = table.read_text("utf-8-sig")
+        tables = [
+            list(csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True)) for mark in ",;\t"
+        ]
+    except (OSError, UnicodeDecodeError, csv.Error) as error:
+        raise MarksError(f"{table} cannot be read ({error}). Name a file saved as CSV in UTF-8.") from None
+    for rows in tables:
+        for start, row in enumerate(rows):
+            header = [cell.strip().lower() for cell in row]
+            if all(header.count(name) == 1 for name in ("image", *_BOX)):
+                for number, cells in enumerate(rows[start + 1 :], start + 2):
+                    if any(map(str.strip, cells[len(header) :])):
+                        raise MarksError(
+                            f"{table}, row {number}, has more cells than the header. Correct it."
+                        )
+                    named = dict(zip(header, map(str.strip, cells), strict=False))
+                    if any(named.values()) and cells != row:
+                        yield number, {name: _unguarded(named.get(name, "")) for name in _COLUMNS}
+                return
+    raise MarksError(
+        f"{table} has no header with the columns image, x, y, width and height, once each. Add it."
+    )
+
+
+def _guarded(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _unguarded(text: str) -> str:
+    return text.removeprefix("'") if _FORMULA.match(text) else text

@@ -1,0 +1,236 @@
+"""From marks and sliders to labels: the illuminant, the 16-bit picture and the 8-bit target of each frame."""
+
+import json
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ImageCms
+
+from ispw_tools.align.features import shrink
+from ispw_tools.align.warp import eight_bit
+from ispw_tools.dataset.files import file_checksum, fingerprint, write_atomic
+from ispw_tools.dataset.folder import DatasetFolder, Row, writing
+from ispw_tools.dataset.png import encode_jpeg, read_picture, write_png
+from ispw_tools.dataset.splits import stored_places
+from ispw_tools.errors import SourceError, UsageError
+from ispw_tools.isp.sliders import Sliders, automatic_sliders, finish
+from ispw_tools.jobs import Crashed
+from ispw_tools.metrics import angular_error
+from ispw_tools.night.frames import THUMBNAIL_PX, Frame, Light, load_frames
+from ispw_tools.night.ingest import frame_workers, make_frames
+from ispw_tools.night.marks import Assessment, assess, latest, load_sliders
+from ispw_tools.night.plugins import Choice, Model, choose_model, stored_model
+from ispw_tools.night.receipts import Receipt
+from ispw_tools.night.report import write_report
+
+#: Takes (H, W, 3) linear camera RGB, upright and about 1,500 px long. Returns the light's R, G and B.
+Estimator = Callable[[NDArray[np.float32]], Sequence[float] | NDArray]
+
+STALE_DEG = 0.05  # a change of illuminant below this shows in no 8-bit picture
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """What a render did, by source name. `made` lists the frames whose pictures were written this time.
+
+    `unlabelled` gives reasons, and `warnings` what a person should look at: flagged patches, disputes and
+    stale targets. `problems` are faults, which left a frame without its label.
+    """
+
+    labelled: int
+    made: list[str]
+    unlabelled: dict[str, str]
+    warnings: dict[str, list[str]]
+    problems: dict[str, str]
+    report: Path
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    assessment: Assessment
+    label: Row | None = None
+    made: bool = False
+
+
+def render(
+    path: str | Path,
+    *,
+    tone_model: Choice | None = None,
+    auto_illuminant: bool | Estimator | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
+) -> Rendered:
+    """Write the labels of a night dataset. Only pictures whose inputs changed, or that are gone, are made.
+
+    `tone_model` is "builtin", an .onnx file or a function (see `plugins.Choice`); by default the dataset
+    keeps the one it has. `auto_illuminant` gives the frames that have no usable mark and are not skipped an
+    estimate: gray world if True, or a function's. Estimates stand until a mark, or False, replaces them.
+    """
+    with writing(path, "night") as dataset:
+        frames = load_frames(dataset)
+        model = choose_model(dataset, "tone_model", tone_model)
+        if auto_illuminant is False:
+            standing = dataset.decisions.values("automatic_illuminant")
+            dataset.decisions.record("automatic_illuminant", dict.fromkeys(standing))
+        outcomes = {}
+        with frame_workers(len(frames), jobs, scheduler, progress) as workers:
+            restored, problems = make_frames(frames.values(), workers, stored_model(dataset, "denoiser"))
+            if restored:
+                dataset.write_rows("frames", (frame.row for frame in frames.values()))
+            whole = [frame for frame in frames.values() if frame.id not in problems]
+            for frame, result in workers.map(partial(_label, model, auto_illuminant), whole, "Rendering"):
+                if isinstance(result, Crashed):
+                    problems[frame.id] = result.problem
+                elif isinstance(result, SourceError):
+                    problems[frame.id] = str(result)
+                else:
+                    outcomes[frame.id] = result
+        outcomes = {key: outcomes[key] for key in frames if key in outcomes}
+        places = stored_places(dataset.decisions)
+        labels = [done.label | places[key]._asdict() for key, done in outcomes.items() if done.label]
+        dataset.write_rows("labels", labels)
+        _remove_unlisted(dataset, labels, spared=list(problems))
+        named = {frames[key].name: outcome for key, outcome in outcomes.items()}
+        return Rendered(
+            len(labels),
+            [name for name, done in named.items() if done.made],
+            {name: done.assessment.reason or "" for name, done in named.items() if not done.label},
+            {name: warnings for name, done in named.items() if (warnings := _warnings(done))},
+            {frames[key].name: problem for key, problem in problems.items()},
+            write_report(dataset),
+        )
+
+
+@cache
+def srgb_chunks() -> dict[bytes, bytes]:
+    """The PNG chunk that embeds the sRGB profile."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    # The profile is dated now, which would make every render of a picture a different file.
+    profile[24:36] = np.array([2000, 1, 1, 0, 0, 0], ">u2").tobytes()
+    return {b"iCCP": b"sRGB\0\0" + zlib.compress(profile)}
+
+
+def _warnings(outcome: _Outcome) -> list[str]:
+    warnings = outcome.assessment.flags() if outcome.label else []
+    if outcome.assessment.disputed:
+        warnings.append("Its annotators disagree. Settle it on the annotation page.")
+    if outcome.label and outcome.label["target_stale"]:
+        warnings.append("Its edited target is stale, since its illuminant has changed. Edit it again.")
+    return warnings
+
+
+def _remove_unlisted(dataset: DatasetFolder, labels: list[Row], spared: list[str]) -> None:
+    """The pictures of a withdrawn mark must not pass for labels. Editors' work is in another folder."""
+    listed = {dataset.file(label[column]) for label in labels for column in ("toned_path", "target_path")}
+    for folder in ("toned", "targets"):
+        for path in dataset.file(folder).glob("?" * 16 + ".png"):
+            if path not in listed and path.stem not in spared:
+                path.unlink()
+
+
+def _label(model: Model, estimator: bool | Estimator | None, frame: Frame) -> _Outcome | SourceError:
+    frame = replace(frame)  # so that its pixels go when this returns
+    try:
+        assessment = assess(frame)
+        light = assessment.illuminant
+        if light is None and assessment.state != "skipped":
+            light = _automatic_illuminant(frame, estimator)
+        if light is None:
+            return _Outcome(assessment)
+        pictures, made = _pictures(frame, light, model)
+    except SourceError as error:
+        return error
+    marks = {
+        name: {"boxes": mark.boxes, "skip": mark.skip, "patches": list(map(asdict, assessment.patches[name]))}
+        for name, mark in assessment.marks.items()
+    }
+    label = {
+        "illuminant": list(light),
+        "illuminant_by": "marks" if assessment.illuminant else "automatic",
+        "annotators": assessment.annotators,
+        "marks": json.dumps(marks),
+        "spread_deg": assessment.spread_deg,
+        "disagreement_deg": assessment.disagreement_deg,
+        "srgb_from_camera": frame.matrix(light).ravel().tolist(),
+        "toned_by": model.name,
+    }
+    return _Outcome(assessment, frame.row | label | pictures, made)
+
+
+def _automatic_illuminant(frame: Frame, estimator: bool | Estimator | None) -> tuple[float, ...] | None:
+    light = latest(frame, "automatic_illuminant").value
+    if estimator:
+        estimate = np.asarray(
+            estimator(frame.small.copy()) if callable(estimator) else frame.row["gray_world"]
+        )
+        if estimate.shape != (3,) or not (np.isfinite(estimate) & (estimate > 0)).all():
+            raise UsageError(
+                f"The estimate for {frame.name} is {estimate}; it must be three positive numbers."
+            )
+        if (fresh := (estimate / estimate[1]).tolist()) != light:
+            frame.dataset.decisions.record("automatic_illuminant", {frame.id: fresh})
+        light = fresh
+    return light and tuple(light)
+
+
+def _pictures(frame: Frame, light: Light, model: Model) -> tuple[Row, bool]:
+    """The label's columns about its pictures, and whether any had to be made."""
+    dataset, toned = frame.dataset, None
+
+    def receipt(stage: str, *inputs: object) -> Receipt:
+        return Receipt(dataset.cache / stage / f"{frame.id}.json", fingerprint(*inputs), dataset.root)
+
+    tone_receipt = receipt("toned", frame.row["frame_key"], light, model.name)
+    if not (tone := tone_receipt.result()):
+        tone_map = frame.tone_map(light, model.function)
+        toned, small = frame.toned(light, tone_map, (0, 0, *frame.size)), frame.toned(light, tone_map)
+        relative = f"toned/{frame.id}.png"
+        sha256 = write_png(dataset.file(relative), toned, srgb_chunks())
+        stages = [_thumbnail(frame, "balanced", frame.plain(light)), _thumbnail(frame, "toned", small)]
+        tone = {"toned_path": relative, "toned_sha256": sha256, **asdict(automatic_sliders(small))}
+        tone_receipt.sign(tone, [(dataset.file(relative), sha256), *stages])
+
+    (sliders, sliders_revision), edit = load_sliders(frame), latest(frame, "edit")
+    if edit.value and (sliders is None or edit.revision > sliders_revision):
+        target = _edited_target(frame, light, edit.value, receipt("targets", edit.value["sha256"]))
+        return tone | target, toned is not None
+    columns = tone | {"target_by": "sliders" if sliders else "automatic", "target_stale": False}
+    columns |= asdict(sliders) if sliders else {}
+    sliders = Sliders(**{name: columns[name] for name in asdict(Sliders())})
+    target_receipt = receipt("targets", tone["toned_sha256"], sliders)
+    if not (target := target_receipt.result()):
+        toned = read_picture(dataset.file(tone["toned_path"])) if toned is None else toned
+        finished, relative = finish(toned, sliders), f"targets/{frame.id}.png"
+        sha256 = write_png(dataset.file(relative), finished, srgb_chunks())
+        target = {"target_path": relative, "target_sha256": sha256}
+        target_receipt.sign(target, [(dataset.file(relative), sha256), _thumbnail(frame, "target", finished)])
+    return columns | target, toned is not None
+
+
+def _edited_target(frame: Frame, light: Light, edit: dict[str, Any], receipt: Receipt) -> Row:
+    path = frame.dataset.file(edit["path"])
+    if not receipt.result():
+        if not path.is_file() or file_checksum(path) != edit["sha256"]:
+            raise SourceError(path, f"is missing or changed. Restore it, or import {edit['source']} again.")
+        receipt.sign(True, [(path, edit["sha256"]), _thumbnail(frame, "target", read_picture(path))])
+    return edit["sliders"] | {
+        "target_path": edit["path"],
+        "target_sha256": edit["sha256"],
+        "target_by": "editor",
+        "target_stale": bool(angular_error(light, edit["illuminant"]) > STALE_DEG)
+        or edit["orientation"] != frame.row["orientation"],
+    }
+
+
+def _thumbnail(frame: Frame, stage: str, picture: NDArray) -> tuple[Path, str]:
+    step = max(1, max(picture.shape) // (3 * THUMBNAIL_PX))
+    small = eight_bit(shrink(np.ascontiguousarray(picture[::step, ::step]), THUMBNAIL_PX))
+    path = frame.preview_path(f"{stage}.jpg")
+    return path, write_atomic(path, encode_jpeg(small))

@@ -1,0 +1,63 @@
+"""report.html of a night dataset: every stage of each frame, and the illuminants."""
+
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from ispw_tools.dataset.folder import DatasetFolder, Row
+from ispw_tools.errors import SourceError
+from ispw_tools.isp.white_patch import Colour
+from ispw_tools.night.frames import Frame, load_frames
+from ispw_tools.night.marks import assess
+from ispw_tools.report.page import write_page
+from ispw_tools.report.plots import Chart, Series
+
+_STAGES = {"balanced.jpg": "Labelled white balance", "toned.jpg": "Tone-mapped", "target.jpg": "Target"}
+
+
+def write_report(dataset: DatasetFolder) -> Path:
+    """Write the page from the manifests and the stored thumbnails."""
+    frames = list(load_frames(dataset).values())
+    labels = {row["capture_id"]: row for row in dataset.rows("labels")} if dataset.has("labels") else {}
+    lights = {
+        "Gray world": [frame.row["gray_world"] for frame in frames],
+        "Marked": [row["illuminant"] for row in labels.values() if row["illuminant_by"] == "marks"],
+        "Automatic": [row["illuminant"] for row in labels.values() if row["illuminant_by"] != "marks"],
+    }
+    series = [_chromaticities(name, colours) for name, colours in lights.items() if colours]
+    return write_page(
+        dataset.root / "report.html",
+        "night.html",
+        name=dataset.root.name,
+        frame_count=len(frames),
+        splits=Counter(row["split"] for row in labels.values()),
+        unlabelled=[frame.name for frame in frames if frame.id not in labels],
+        unreadable=[row for row in dataset.rows("captures") if row["status"] == "unreadable"],
+        chart=Chart("Illuminants, in camera RGB", "R / (R + G + B)", "B / (R + G + B)", series),
+        entries=(_entry(frame, labels.get(frame.id)) for frame in frames),
+    )
+
+
+def _chromaticities(name: str, colours: list[Colour]) -> Series:
+    red, _, blue = np.transpose(colours) / np.sum(colours, axis=1)
+    return Series(name, red, blue, "dots")
+
+
+def _entry(frame: Frame, label: Row | None) -> dict[str, object]:
+    def picture(part: str) -> bytes | None:
+        path = frame.preview_path(part)
+        return path.read_bytes() if path.is_file() else None
+
+    assessment = None
+    with suppress(SourceError):  # the command that writes the page has named the file
+        assessment = assess(frame)
+    return {
+        "frame": frame,
+        "label": label,
+        "assessment": assessment,
+        "detail": picture("detail.jpg"),
+        "thumbnail": picture("thumbnail.jpg"),
+        "stages": {title: label and picture(part) for part, title in _STAGES.items()},
+    }
