@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
@@ -26,9 +27,7 @@ Result = TypeVar("Result")
 class Crashed:
     """Stands for the result of an item that killed its worker, even when it ran alone."""
 
-    problem: str = (
-        "crashed the process that read it: it is damaged, or memory ran out. Copy it from the card again."
-    )
+    problem: str = "it crashed the process that read it, being damaged or too large for memory; copy it from the card again"
 
 
 class Workers:
@@ -62,6 +61,11 @@ class Workers:
             self._executor.shutdown(kill_workers=kind is not None)
         for end in self._lifeline:
             end.close()
+
+    def warm_up(self, module: str) -> None:
+        """Start local workers now and have them import `module`, while the caller does something else."""
+        for _ in range(0 if self._scheduler else self.jobs):
+            self._started().submit(_import, module)
 
     def map(
         self, function: Callable[[Item], Result], items: Iterable[Item], label: str | None = None
@@ -148,6 +152,10 @@ def _die_with_parent(lifeline: Connection) -> None:
     with suppress(EOFError):
         lifeline.recv()
     os._exit(1)
+
+
+def _import(module: str) -> None:
+    import_module(module)
 
 
 def _call(function: Callable[[Item], Result], item: Item, threads: int) -> Result:

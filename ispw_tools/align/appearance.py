@@ -55,7 +55,21 @@ def off_colour(reference_rgb: Plane, predicted_rgb: Plane, usable: NDArray[np.bo
 
 def _colour_terms(rgb: Plane) -> Plane:
     r, g, b = np.moveaxis(rgb, -1, 0)
-    terms = [np.ones_like(r), r, g, b, r * r, g * g, b * b, r * g, g * b, r * b, r * r * r, g * g * g, b * b * b]
+    terms = [
+        np.ones_like(r),
+        r,
+        g,
+        b,
+        r * r,
+        g * g,
+        b * b,
+        r * g,
+        g * b,
+        r * b,
+        r * r * r,
+        g * g * g,
+        b * b * b,
+    ]
     return np.moveaxis(np.stack(terms), 0, -1)
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ispw_tools.align.appearance import fit_appearance, off_colour
 from ispw_tools.align.flow import CELL, Field, Plane, cell_positions, find_flow, pool, P
 from ispw_tools.align.geometry import Matrix, centre, magnification, scaled, size_of
+from ispw_tools.align.warp import eight_bit
 
 _FOOT = 0.02
 """Added before the square root, whose slope at zero would turn noise in the shadows into detail."""
@@ -32,6 +33,7 @@ class Registration:
     field: Field
     changed: NDArray[np.bool_]
     """Cells where the target shows something else."""
+    trusted: NDArray[np.bool_]
     reference_grey: Plane
     """The reference's cells, less their vignetting."""
     target_grey: Plane
@@ -41,7 +43,7 @@ class Registration:
     """On the reference's cells."""
 
 
-def view_of_planes(planes: Plane, clipped_from: float) -> View:
+def view_of_planes(planes: Plane, clipped: NDArray[np.bool_]) -> View:
     """From a (4, h, w) packed mosaic, R, G, G, B, with black at 0."""
     red, green, second_green, blue = (_whole_cells(plane) for plane in planes)
     # Red and blue lie a quarter of a packed pixel off the centre of their Bayer cell.
@@ -51,9 +53,11 @@ def view_of_planes(planes: Plane, clipped_from: float) -> View:
     cells = cv2.merge([pool(red), pool(greens) / 2, pool(blue)])
     top = max(float(np.quantile(cells[::2, ::2].mean(axis=2), 0.99)), 1e-4)
     noise = 0.75 * float(np.median(np.abs(green[::8, ::8] - second_green[::8, ::8]))) / top
-    clipped = pool(cv2.compare(green, clipped_from, cv2.CMP_GE)) / np.float32(255)
-    foot = _FOOT + P('FT',3) * noise
-    return View(_gamma(grey * np.float32(0.25 / top), foot), _gamma(cells / np.float32(top), _FOOT), clipped)
+    cells_clipped = pool(_whole_cells(clipped * np.uint8(255))) / np.float32(255)
+    foot = _FOOT + P("FT", 3) * noise
+    return View(
+        _gamma(grey * np.float32(0.25 / top), foot), _gamma(cells / np.float32(top), _FOOT), cells_clipped
+    )
 
 
 def view_of_photo(rgb: NDArray[np.uint8]) -> View:
@@ -61,16 +65,20 @@ def view_of_photo(rgb: NDArray[np.uint8]) -> View:
     rgb = _whole_cells(rgb)
     linear = cv2.LUT(rgb, _LINEAR)
     cells = pool(linear)
-    clipped = cv2.threshold(cv2.max(cv2.max(cells[..., 0], cells[..., 1]), cells[..., 2]), 0.95, 1, cv2.THRESH_BINARY)[1]
+    clipped = cv2.threshold(
+        cv2.max(cv2.max(cells[..., 0], cells[..., 1]), cells[..., 2]), 0.95, 1, cv2.THRESH_BINARY
+    )[1]
     return View(_gamma(cv2.transform(linear, _SENSOR_GREY), _FOOT), _gamma(cells, _FOOT), clipped)
 
 
-def register(reference: View, target_rgb: NDArray[np.uint8], target_from_reference: Matrix, thorough: bool) -> Registration:
+def register(
+    reference: View, target_rgb: NDArray[np.uint8], target_from_reference: Matrix, thorough: bool
+) -> Registration:
     """`target_from_reference` needs to be right to within the scene's parallax."""
     scale = magnification(target_from_reference, centre(size_of(reference.grey)))
     halvings = 2 ** max(0, int(np.log2(scale)))
     rest = halvings / scale
-    target = view_of_photo(cv2.resize(pool(target_rgb, halvings), None, fx=rest, fy=rest))
+    target = view_of_photo(cv2.resize(eight_bit(pool(target_rgb, halvings)), None, fx=rest, fy=rest))
     small_from_reference = scaled(1 / scale) @ target_from_reference
     field = find_flow(reference.grey, target.grey, small_from_reference, thorough)
 
@@ -93,6 +101,7 @@ def register(reference: View, target_rgb: NDArray[np.uint8], target_from_referen
     return Registration(
         field,
         _solid(suspect, field.agrees),
+        field.seen & ~_solid(suspect, field.agrees),
         cv2.transform(even, _SENSOR_GREY),
         cv2.transform(predicted, _SENSOR_GREY),
         cells_from_reference,

@@ -21,7 +21,9 @@ def low_pass(photo: NDArray, scale: float) -> NDArray:
 
 def warp_by_homography(soft: NDArray, photo_from_result: Matrix, side: int) -> NDArray[np.uint8]:
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-    return eight_bit(cv2.warpPerspective(soft, photo_from_result, (side, side), None, flags, cv2.BORDER_REPLICATE))
+    return eight_bit(
+        cv2.warpPerspective(soft, photo_from_result, (side, side), None, flags, cv2.BORDER_REPLICATE)
+    )
 
 
 def warp_by_positions(soft: NDArray, positions_xy: NDArray[np.float32]) -> NDArray[np.uint8]:

@@ -29,10 +29,11 @@ class Window:
     """The mean remaining shift over what both pictures show, weighted by gradient, in reference pixels."""
     changed: float
     clipped: float
+    sharpness: float
 
 
 def measure_windows(
-    registration: Registration, origins_xy: NDArray, side: float, trusted: NDArray[np.bool_] | None
+    registration: Registration, origins_xy: NDArray, side: float, dense: bool
 ) -> list[Window]:
     """Measure the windows whose outer top left corners are `origins_xy`.
 
@@ -53,11 +54,13 @@ def measure_windows(
     return [
         window
         for start in range(0, len(origins_xy), _BATCH)
-        for window in _measure(registration, layers, origins_xy[start : start + _BATCH], side, trusted is not None)
+        for window in _measure(registration, layers, origins_xy[start : start + _BATCH], side, dense)
     ]
 
 
-def _measure(registration: Registration, layers: list[Plane], origins_xy: NDArray, side: float, dense: bool) -> list[Window]:
+def _measure(
+    registration: Registration, layers: list[Plane], origins_xy: NDArray, side: float, dense: bool
+) -> list[Window]:
     points = (origins_xy[:, None] + _SHARES * side).astype(np.float32)
     on_cells = cv2.perspectiveTransform(points, scaled(1 / CELL))
     u, v, texture, doubt, ours, changed, clipped = (_sample(layer, on_cells) for layer in layers)
@@ -69,11 +72,23 @@ def _measure(registration: Registration, layers: list[Plane], origins_xy: NDArra
     wanted = points + flow_xy
     placed = wanted
     if not dense:
-        placed = np.stack([cv2.perspectiveTransform(row[None], h)[0] for row, h in zip(points, homographies, strict=True)])
+        placed = np.stack(
+            [cv2.perspectiveTransform(row[None], h)[0] for row, h in zip(points, homographies, strict=True)]
+        )
     off = placed - wanted
-    misalignment = np.average(np.sqrt(off[..., 0] ** 2 + off[..., 1] ** 2 + doubt * doubt), axis=1, weights=weight)
-    theirs = _sample(registration.target_grey, cv2.perspectiveTransform(placed, registration.target_grey_from_reference))
-    columns = _ncc(ours, theirs), misalignment, changed.mean(axis=1), clipped.mean(axis=1)
+    misalignment = np.average(
+        np.sqrt(off[..., 0] ** 2 + off[..., 1] ** 2 + doubt * doubt), axis=1, weights=weight
+    )
+    theirs = _sample(
+        registration.target_grey, cv2.perspectiveTransform(placed, registration.target_grey_from_reference)
+    )
+    columns = (
+        _ncc(ours, theirs),
+        misalignment,
+        changed.mean(axis=1),
+        clipped.mean(axis=1),
+        100 * texture.mean(axis=1),
+    )
     return [Window(h, *map(float, values)) for h, *values in zip(homographies, *columns, strict=True)]
 
 
@@ -105,7 +120,7 @@ def _corner_shifts(flow_xy: Plane, weight: Plane) -> Plane:
         right = (flow_xy * trust[..., None]).reshape(len(trust), -1) @ flat_terms
         parameters = np.linalg.solve(normal, right[..., None])[..., 0]
         off = (parameters @ flat_terms.T).reshape(flow_xy.shape) - flow_xy
-        trust = weight / np.sqrt(off[..., 0] ** 2 + off[..., 1] ** 2 + P('EPS',0.05)**2)
+        trust = weight / np.sqrt(off[..., 0] ** 2 + off[..., 1] ** 2 + P("EPS", 0.05) ** 2)
     return np.einsum("cai,ni->nca", _motion_terms(_CORNERS), parameters).astype(np.float32)
 
 

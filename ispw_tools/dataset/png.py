@@ -41,6 +41,12 @@ def write_png(path: Path, picture: NDArray, chunks: Mapping[bytes, bytes] | None
     return write_atomic(path, encode_png(picture, chunks))
 
 
+def encode_jpeg(rgb: NDArray[np.uint8], quality: int = 85) -> bytes:
+    """For previews and pages alone. Samples are never JPEG."""
+    bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR if rgb.ndim == 3 else cv2.COLOR_GRAY2BGR)
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
 def read_picture(path: Path) -> NDArray:
     """A dataset's picture at its own depth: (H, W) grey or (H, W, 3) RGB. Camera files go to `camera`."""
     try:

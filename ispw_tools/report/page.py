@@ -4,12 +4,12 @@ import base64
 from functools import cache
 from pathlib import Path
 
-import cv2
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
 from ispw_tools.dataset.files import atomic_path
+from ispw_tools.dataset.png import encode_jpeg
 
 
 @cache
@@ -30,11 +30,6 @@ def write_page(path: Path, template: str, **values: object) -> Path:
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", errors="replace") as file:
         file.writelines(_templates().get_template(template).generate(**values))
     return path
-
-
-def encode_jpeg(rgb: NDArray[np.uint8], quality: int = 85) -> bytes:
-    bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR if rgb.ndim == 3 else cv2.COLOR_GRAY2BGR)
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
 def data_uri(picture: NDArray[np.uint8] | bytes) -> str:

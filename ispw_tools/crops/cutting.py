@@ -1,0 +1,96 @@
+"""A sample's pictures, from its sources and its row. A first build and any later cut both go through here."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ispw_tools.align.warp import low_pass, warp_by_homography
+from ispw_tools.camera.photo import read_photo
+from ispw_tools.camera.raw import read_raw
+from ispw_tools.camera.records import MosaicDefaults, Raw
+from ispw_tools.crops.dense import DenseWarp
+from ispw_tools.dataset.files import file_checksum
+from ispw_tools.dataset.folder import DatasetFolder, Row
+from ispw_tools.dataset.png import write_png
+from ispw_tools.errors import SourceError
+
+PICTURES = ("raw", "target", "mask")
+"""A row names each picture in `<picture>_path`, with its checksum in `<picture>_sha256`."""
+
+
+class Cutter:
+    """Cuts the samples of one capture, given its row of `captures`. Keep to one exposure at a time."""
+
+    def __init__(self, dataset: DatasetFolder, capture: Row) -> None:
+        self._dataset, self._capture = dataset, capture
+        self._exposure: _Exposure | None = None
+        self._raw_checksums: dict[str, str] = {}
+
+    @cached_property
+    def raw(self) -> Raw:
+        path = self._unchanged("raw", self._capture["raw_source"], self._capture["raw_sha256"])
+        return read_raw(path, MosaicDefaults(**self._dataset.info["settings"]["mosaics"]))
+
+    def photo(self, name: str) -> NDArray:
+        """A frame of the bracket. Cutting from it blurs this array in place, to spare a copy."""
+        return self._loaded(name).photo
+
+    def pictures(self, row: Row) -> dict[str, NDArray]:
+        """The RAW, the target and, with flow, the mask of a row of `crops` or `wholes`."""
+        width, height = (row.get(side) or row["size"] for side in ("width", "height"))
+        pictures = {"raw": self.raw.mosaic_dn[row["y"] :, row["x"] :][:height, :width]}
+        exposure = self._loaded(row["target_source"])
+        if not row.get("flow_path"):
+            homography = np.reshape(row["homography"], (3, 3))
+            return pictures | {"target": warp_by_homography(exposure.soft(row["scale"]), homography, width)}
+        left, top = np.subtract((row["x"], row["y"]), self.raw.red_xy)
+        frames = exposure.dense(self._dataset.file(row["flow_path"]), row["scale"])
+        return pictures | {name: frame[top:, left:][:height, :width] for name, frame in frames.items()}
+
+    def write(self, rows: Iterable[Row]) -> None:
+        """Write these rows' pictures, and fill in their paths and checksums."""
+        for row in sorted(rows, key=lambda row: row["target_source"]):
+            stem = row.get("crop_id") or row["whole_id"]
+            for name, picture in self.pictures(row).items():
+                # An id ends with the exposure, and all exposures share one RAW crop.
+                path = f"{self._capture['folder']}/{name}/{stem.rpartition('_')[0] if name == 'raw' else stem}.png"
+                checksum = self._raw_checksums.get(path) or write_png(self._dataset.root / path, picture)
+                if name == "raw":
+                    self._raw_checksums[path] = checksum
+                row |= {f"{name}_path": path, f"{name}_sha256": checksum}
+
+    def _loaded(self, name: str) -> "_Exposure":
+        if self._exposure is None or self._exposure.name != name:
+            self._exposure = None  # free its memory first
+            sha256 = self._capture["bracket_sha256"][self._capture["bracket_sources"].index(name)]
+            self._exposure = _Exposure(name, read_photo(self._unchanged("dslr", name, sha256)))
+        return self._exposure
+
+    def _unchanged(self, role: str, name: str, sha256: str) -> Path:
+        path = self._dataset.source(role, name)
+        if not path.is_file() or file_checksum(path) != sha256:
+            raise SourceError(
+                path, "is missing or has changed; put it back, or run build-crops on its new place"
+            )
+        return path
+
+
+class _Exposure:
+    def __init__(self, name: str, photo: NDArray) -> None:
+        self.name, self.photo = name, photo
+        self._softened = False
+        self._frames: dict[str, NDArray] = {}
+
+    def soft(self, scale: float) -> NDArray:
+        if not self._softened:
+            self.photo, self._softened = low_pass(self.photo, scale), True
+        return self.photo
+
+    def dense(self, flow_path: Path, scale: float) -> dict[str, NDArray]:
+        if not self._frames:
+            warp = DenseWarp.load(flow_path)
+            self._frames = {"target": warp.target(self.soft(scale)), "mask": warp.mask()}
+        return self._frames

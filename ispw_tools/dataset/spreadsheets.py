@@ -1,0 +1,62 @@
+"""Tables that people hand us, as spreadsheets save them."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ispw_tools.errors import UsageError
+
+MAX_BYTES = 50_000_000
+
+
+def read_spreadsheet(
+    path: Path, required: Sequence[str], optional: Sequence[str] = ()
+) -> list[tuple[int, dict[str, str]]]:
+    """Each row's line number and its stripped cells, by lower-case column name.
+
+    The file is UTF-8 CSV, with commas, semicolons or tabs. Blank rows and other columns are passed over;
+    a missing optional column reads as empty.
+    """
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(
+                f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Check that it is the table."
+            )
+        text = path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read ({error.strerror}). Check its name.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    for delimiter in ",;\t":
+        lines = _lines(path, text, delimiter)
+        header = [cell.lower() for cell in next(lines, (0, []))[1]]
+        if set(required) <= set(header):
+            break
+    else:
+        raise UsageError(f"{path} needs a first row that names the columns {', '.join(required)}. Add it.")
+    wanted = [*required, *optional]
+    if twice := [name for name in wanted if header.count(name) > 1]:
+        raise UsageError(f"{path} has two columns called {twice[0]}. Remove one.")
+    rows = []
+    for number, cells in lines:
+        if any(cells[len(header) :]):
+            raise UsageError(
+                f"{path}, row {number}, has more cells than the first row. Put quotes round a cell that "
+                f"holds {delimiter!r}."
+            )
+        named = dict(zip(header, cells, strict=False))
+        rows.append((number, {name: named.get(name, "") for name in wanted}))
+    return rows
+
+
+def _lines(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise UsageError(
+            f"{path}, row {reader.line_num}, is not CSV ({error}). Save it as CSV again."
+        ) from None
