@@ -34,7 +34,7 @@ class IspModel(nn.Module):
         return {}
 
     def render_tile(self, tile: Batch, survey: Batch) -> Tensor:
-        """One tile of the frame that was surveyed. Its `coords` say where it lies."""
+        """One tile of the frame that was surveyed. Its `place` runs from −1 to 1 over that frame."""
         return self(tile)
 
 

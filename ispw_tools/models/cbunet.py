@@ -34,6 +34,7 @@ class CbunetSettings:
     global_branch: bool = True
     angular_loss: bool = True
     histogram_loss: bool = True
+    colour_matrix: bool = True
     shortcuts: bool = False
     """Both stages see gamma-encoded pictures and start from no change: a small network learns faster."""
     width: int = 32
@@ -153,12 +154,14 @@ class Cbunet(IspModel):
         if self.brightness is None:
             return {}
         illuminant = self.illuminant(overview["overview"])
-        summary = self.brightness.summarise(_to_srgb(overview["overview"], illuminant, overview))
+        summary = self.brightness.summarise(self._to_srgb(overview["overview"], illuminant, overview))
         return {"illuminant": illuminant} | ({} if summary is None else {"summary": summary})
 
     def render_tile(self, tile: Batch, survey: Batch) -> Tensor:
         if self.brightness is not None:
-            return self.brightness(_to_srgb(tile["raw"], survey["illuminant"], tile), survey.get("summary"))
+            return self.brightness(
+                self._to_srgb(tile["raw"], survey["illuminant"], tile), survey.get("summary")
+            )
         if self.settings.shortcuts:
             return gamma(tile["raw"]) + self.colour(4 * gamma(tile["raw"]) - 1)
         return self.colour(tile["raw"])
@@ -186,9 +189,27 @@ class Cbunet(IspModel):
             terms["angular"] = angular_loss(survey["illuminant"], batch["illuminant"])
         return terms
 
+    def _to_srgb(self, camera_rgb: Tensor, illuminant: Tensor, batch: Batch) -> Tensor:
+        """Equation 1, to linear sRGB. Clipping where the first channel saturates keeps lamps white."""
+        light = illuminant[..., None, None]
+        rgb = (camera_rgb / light).clamp(min=0).minimum(1 / light.amax(1, keepdim=True))
+        if self.settings.colour_matrix:
+            rgb = transform_colours(rgb, batch["srgb_from_camera"]).clamp(min=0)
+        return rgb
 
-def _to_srgb(camera_rgb: Tensor, illuminant: Tensor, batch: Batch) -> Tensor:
-    """Equation 1, to linear sRGB. Clipping where the first channel saturates keeps lamps white."""
-    balanced = (camera_rgb / illuminant[..., None, None]).clamp(min=0)
-    balanced = balanced.minimum(1 / illuminant.amax(1)[:, None, None, None])
-    return transform_colours(balanced, batch["srgb_from_camera"]).clamp(min=0)
+
+class ToneStage(IspModel):
+    """Stage 2 by itself, for rendering alone: its `raw` is linear sRGB, balanced by any means."""
+
+    zoom = 1
+
+    def __init__(self, brightness: BrightnessNet) -> None:
+        super().__init__()
+        self.brightness = brightness
+
+    def survey(self, overview: Batch, shrink: float) -> Batch:
+        summary = self.brightness.summarise(overview["overview"])
+        return {} if summary is None else {"summary": summary}
+
+    def render_tile(self, tile: Batch, survey: Batch) -> Tensor:
+        return self.brightness(tile["raw"], survey.get("summary"))

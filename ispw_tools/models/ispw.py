@@ -184,7 +184,7 @@ class Ispw(IspModel):
     def render_tile(self, tile: Batch, survey: Batch) -> Tensor:
         if not survey:
             return self(tile)
-        grid = tile["coords"].permute(0, 2, 3, 1)
+        grid = tile["place"].permute(0, 2, 3, 1)
         colour = F.grid_sample(survey["field"].float(), grid, "bilinear", "border", align_corners=False)
         if "affine" in survey:
             source = self._source(tile, survey["peaks"])[1]

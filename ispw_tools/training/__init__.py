@@ -1,0 +1,1 @@
+"""The torch Datasets, the one training loop, and runs."""

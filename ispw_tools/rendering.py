@@ -1,0 +1,123 @@
+"""`render`: camera RAW files through a trained run, as whole upright frames."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from ispw_tools.camera.folders import find_raws
+from ispw_tools.camera.raw import read_raw
+from ispw_tools.camera.records import MosaicDefaults, Raw
+from ispw_tools.dataset.png import write_png
+from ispw_tools.errors import SourceError, UsageError
+from ispw_tools.isp.orientation import upright
+from ispw_tools.night.denoise import denoise_raw
+from ispw_tools.training.data import Sample
+from ispw_tools.training.inputs import Sensor, coordinates
+from ispw_tools.training.machine import memory_explained
+from ispw_tools.training.runs import Run, load_run
+from ispw_tools.training.tiles import to_8_bits
+
+_NO_DEFAULTS = MosaicDefaults()
+
+
+@dataclass(frozen=True)
+class Rendered:
+    pictures: list[Path]
+    faults: list[SourceError]
+
+
+def render_raws(
+    run: Run | str | Path,
+    raws: Sequence[str | Path],
+    out: str | Path,
+    *,
+    denoise: bool = True,
+    overwrite: bool = False,
+    defaults: MosaicDefaults = _NO_DEFAULTS,
+    progress: bool = False,
+) -> Rendered:
+    """Write `out`/NAME.png, 8-bit sRGB, for each RAW file or folder of them. One bad file stops no other.
+
+    Nothing is written if a picture would replace a file, unless `overwrite`; a source is never replaced.
+    """
+    run = run if isinstance(run, Run) else load_run(run)
+    run.require_rendering()
+    rendered = Rendered([], [])
+    jobs = _destinations([Path(raw) for raw in raws], Path(out), overwrite)
+    pause_s = 0.1 if sys.stderr.isatty() else 10
+    for source, picture in tqdm(
+        jobs.items(), "Rendering", disable=not progress, mininterval=pause_s, unit=""
+    ):
+        try:
+            with memory_explained("Close other programs, or render with --device cpu."):
+                write_png(picture, render_frame(run, read_raw(source, defaults), denoise))
+            rendered.pictures.append(picture)
+        except SourceError as fault:
+            rendered.faults.append(fault)
+    return rendered
+
+
+def render_frame(run: Run, raw: Raw, denoise: bool = True) -> NDArray[np.uint8]:
+    """A frame as (H, W, 3) sRGB, upright, with a pixel for each of the visible mosaic's.
+
+    CBUnet learns from denoised frames, so its input is denoised first. The other models do that themselves.
+    """
+    height, width = raw.mosaic_dn.shape
+    if run.design.kind == "night":
+        return _picture(run, _night_sample(run, raw, denoise))
+    # Mirroring about the edge keeps the pattern: a row or column more makes any mosaic RGGB and even.
+    left, top = raw.red_xy
+    mosaic = np.pad(raw.mosaic_dn, ((top, (top + height) % 2), (left, (left + width) % 2)), "reflect")
+    shading = raw.shading if run.design.recipe.shading else None
+    sample = {
+        "raw": Sensor((width, height), "RGGB", raw.black_dn, raw.white_dn, shading).planes(
+            mosaic, -left, -top
+        ),
+        "coords": coordinates((-left, -top, *mosaic.shape[::-1]), (width, height)),
+    }
+    return upright(_picture(run, sample)[top : top + height, left : left + width], raw.tags.orientation)
+
+
+def _night_sample(run: Run, raw: Raw, denoise: bool) -> Sample:
+    height, width = raw.mosaic_dn.shape
+    sensor = Sensor((width, height), raw.cfa, raw.black_dn, raw.white_dn, raw.shading)
+    camera_rgb = sensor.camera_rgb(denoise_raw(raw)[0] if denoise else raw.mosaic_dn, (0, 0, width, height))
+    planes = upright(camera_rgb, raw.tags.orientation).transpose(2, 0, 1)
+    matrix = np.eye(3)
+    if raw.colour and run.finds_illuminants:
+        matrix = raw.colour.srgb_from_camera(run.illuminant(planes))
+    return {"raw": planes, "srgb_from_camera": matrix.astype(np.float32)}
+
+
+def _picture(run: Run, sample: Sample) -> NDArray[np.uint8]:
+    return np.concatenate([to_8_bits(band) for band in run.bands(sample)])
+
+
+def _destinations(given: list[Path], out: Path, overwrite: bool) -> dict[Path, Path]:
+    """Each source's picture. A folder's subfolders are kept, since cameras reuse their file names."""
+    pictures: dict[Path, Path] = {}
+    for path in given:
+        names = (
+            {raw: raw.relative_to(path) for raw in find_raws(path)}
+            if path.is_dir()
+            else {path: Path(path.name)}
+        )
+        if not names:
+            raise UsageError(f"{path} holds no RAW files. Name another folder.")
+        pictures |= {raw: out / name.with_suffix(".png") for raw, name in names.items()}
+    sources = {source.resolve() for source in pictures}
+    uses = Counter(str(picture).casefold() for picture in pictures.values())
+    for source, picture in pictures.items():
+        if uses[str(picture).casefold()] > 1:
+            raise UsageError(f"{source} and another file would both become {picture}. Render them apart.")
+        if picture.resolve() in sources:
+            raise UsageError(f"{picture} is one of the RAW files. Choose another folder with -o.")
+        if picture.exists() and not overwrite:
+            raise UsageError(f"{picture} exists. Choose another folder with -o, or add --overwrite.")
+    return pictures

@@ -1,0 +1,141 @@
+"""Batches of random windows, with flips and optical flow. Each depends on the seed and its step alone."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from ispw_tools.align.pairs import align_pair, pair_flow
+from ispw_tools.errors import IspwError, UsageError
+from ispw_tools.isp.mosaic import pack, unpack
+from ispw_tools.models.base import Batch
+from ispw_tools.models.ispw import processed_raw
+from ispw_tools.training.data import Arrays, CropDataset, NightDataset, Samples
+from ispw_tools.training.inputs import shrunk
+from ispw_tools.training.recipes import Design
+
+
+def flow_between(reference: Tensor, other: Tensor) -> Tensor:
+    """DIS flow for a batch, as the models' losses take it."""
+    greys = torch.stack([reference.mean(1), other.mean(1)]).float().cpu().numpy()
+    flows = np.stack(list(_flow_threads().map(pair_flow, *greys)))
+    return torch.from_numpy(flows).to(reference.device).permute(0, 3, 1, 2)
+
+
+@cache
+def _flow_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+
+
+@dataclass(frozen=True)
+class Batches(Dataset[Batch | IspwError]):
+    """One phase's batches, by step. Of each, a process gets its own part: its `rank` among `processes`.
+
+    A fault is returned instead of raised, because `DataLoader` would bury it in a worker's traceback.
+    """
+
+    samples: Samples
+    design: Design
+    phase: str
+    seed: int
+    rank: int = 0
+    processes: int = 1
+
+    def __getitem__(self, step: int) -> Batch | IspwError:
+        size = self.design.recipe.batch_of(self.phase)
+        try:
+            drawn = [
+                self._draw(place)
+                for place in range(step * size, (step + 1) * size)[self.rank :: self.processes]
+            ]
+        except IspwError as error:
+            return error
+        return {name: torch.from_numpy(np.stack([one[name] for one in drawn])) for name in drawn[0]}
+
+    def _draw(self, place: int) -> Arrays:
+        """The sample at this place in the phase's endless run of shuffled epochs."""
+        seed = (self.seed, list(self.design.recipe.phases).index(self.phase))
+        epoch, position = divmod(place, len(self.samples))
+        index = int(_order(len(self.samples), (*seed, epoch))[position])
+        rng = np.random.default_rng([*seed, epoch, position, 1])
+        turn = Turn(*(rng.random(3) < 0.5 * (self.design.recipe.flips != "none")))
+        if isinstance(self.samples, NightDataset):
+            return self._night(self.samples, index, turn, rng)
+        assert isinstance(self.samples, CropDataset)
+        return self._crop(self.samples, index, turn, rng)
+
+    def _crop(self, crops: CropDataset, index: int, turn: "Turn", rng: np.random.Generator) -> Arrays:
+        side = self.design.recipe.window
+        spare = 2 * (self.design.recipe.flips == "mosaic")
+        x, y = self._corner(index, side + spare, rng)
+        arrays = crops.window(index, (x & ~1, y & ~1, side + spare, side + spare))
+        if spare:
+            # A flipped RGGB mosaic starts on green. One pixel further in, it starts on red again.
+            top, left = int(turn.flip_y), int(turn.flip_x)
+            part = np.s_[..., top : top + side, left : left + side]
+            arrays = {
+                "raw": pack(turn(unpack(arrays["raw"], "RGGB")[part]), "RGGB"),
+                "target": turn(arrays["target"][part]),
+                "mask": turn(arrays["mask"][part]),
+                "coords": turn(arrays["coords"][:, :-1, :-1]),
+            }
+        else:
+            arrays = {name: turn(array) for name, array in arrays.items()}
+        if self.design.network.align != "none":
+            arrays |= raw_flow(arrays["raw"], arrays["target"])
+        return arrays
+
+    def _night(self, frames: NightDataset, index: int, turn: "Turn", rng: np.random.Generator) -> Arrays:
+        recipe = self.design.recipe
+        arrays = frames.reduced(index, recipe.overview)
+        overview = arrays["raw"]
+        # Stage 2 must know both the whole frame's tones and the fine detail of its windows.
+        if self.phase != "illuminant" and rng.random() < 0.5 and min(frames.size(index)) >= recipe.window:
+            arrays = frames.window(
+                index, (*self._corner(index, recipe.window, rng), recipe.window, recipe.window)
+            )
+        elif self.phase != "illuminant":
+            arrays = frames.reduced(index, recipe.window)
+        arrays["overview"] = overview
+        return {name: turn(array) if array.ndim == 3 else array for name, array in arrays.items()}
+
+    def _corner(self, index: int, side: int, rng: np.random.Generator) -> tuple[int, int]:
+        width, height = self.samples.size(index)
+        if side > min(width, height):
+            fitting = self.design.recipe.window - side + min(width, height)
+            raise UsageError(
+                f"{self.samples.rows[index]['raw_path']} is {width}×{height}, too small for the training "
+                f"window. Add --set window={fitting}, or less."
+            )
+        return int(rng.integers(width - side + 1)), int(rng.integers(height - side + 1))
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One of the eight flips and quarter turns, on an array's last two axes."""
+
+    flip_x: bool
+    flip_y: bool
+    swap: bool
+
+    def __call__(self, array: NDArray) -> NDArray:
+        array = array[..., :: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]
+        return np.ascontiguousarray(array.swapaxes(-1, -2) if self.swap else array)
+
+
+def raw_flow(raw: NDArray, target: NDArray) -> Arrays:
+    """`flow` from the processed RAW to the half-size target, and where it is `consistent` (equation 5)."""
+    rough = processed_raw(torch.from_numpy(raw)[None])[0].numpy()
+    found = align_pair(rough.mean(0), shrunk(target, raw.shape[:0:-1]).mean(0))
+    return {"flow": found.flow_xy.transpose(2, 0, 1), "consistent": found.valid[None].astype(np.float32)}
+
+
+@lru_cache(maxsize=2)
+def _order(count: int, seed: tuple[int, ...]) -> NDArray[np.int64]:
+    return np.random.default_rng(seed).permutation(count)

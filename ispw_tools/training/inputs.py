@@ -1,0 +1,56 @@
+"""From sensor values to what the networks read. Datasets and whole frames both go through here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ispw_tools.isp.mosaic import demosaic, normalise, pack
+from ispw_tools.isp.orientation import Box
+from ispw_tools.isp.shading import Shading
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """How to read one frame's values. `size` is the whole mosaic's (width, height)."""
+
+    size: tuple[int, int]
+    cfa: str
+    black_dn: Sequence[float]
+    white_dn: float
+    shading: Shading | None = None
+
+    def planes(self, window_dn: NDArray, x: int = 0, y: int = 0) -> Floats:
+        """(4, h, w) scaled R, G, G, B of a window that starts at (x, y) with the pattern `cfa`."""
+        planes = normalise(pack(window_dn, self.cfa), self.black_dn, self.white_dn)
+        if self.shading:
+            packed_size = (self.size[0] // 2, self.size[1] // 2)
+            planes *= self.shading.gains(packed_size, (x / 2, y / 2, planes.shape[2], planes.shape[1]))
+        return planes
+
+    def camera_rgb(self, mosaic_dn: NDArray, box: Box) -> Floats:
+        """(H, W, 3) of any box of the whole mosaic, equal to that box of the demosaiced frame."""
+        x, y, width, height = box
+        left, top = max(x - 2, 0) & ~1, max(y - 2, 0) & ~1
+        window = mosaic_dn[top : y + height + 2, left : x + width + 2]
+        window = np.pad(window, [(0, side % 2) for side in window.shape], "reflect")
+        rgb = demosaic(self.planes(window, left, top), self.cfa)
+        return rgb[y - top : y - top + height, x - left : x - left + width]
+
+
+def coordinates(box: Sequence[int], frame_size: Sequence[int], step: int = 2) -> Floats:
+    """x and y of the centres of a box's `step`×`step` cells, from −1 to 1 over the frame: (2, h, w)."""
+    x, y, width, height = box
+    coords = np.empty((2, height // step, width // step), np.float32)
+    coords[0] = (x + step * (np.arange(width // step) + 0.5)) * (2 / frame_size[0]) - 1
+    coords[1] = (y + step * (np.arange(height // step)[:, None] + 0.5)) * (2 / frame_size[1]) - 1
+    return coords
+
+
+def shrunk(planes: NDArray, size: tuple[int, int]) -> NDArray:
+    """(C, H, W) planes averaged down to a (width, height)."""
+    return np.stack([cv2.resize(plane, size, interpolation=cv2.INTER_AREA) for plane in planes])

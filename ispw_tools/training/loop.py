@@ -1,0 +1,299 @@
+"""`train`: the one loop for every model."""
+
+import math
+import shutil
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch import distributed as dist
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from ispw_tools.errors import IspwError, UsageError
+from ispw_tools.models.base import IspModel
+from ispw_tools.training.batches import Batches
+from ispw_tools.training.cache import PictureCache
+from ispw_tools.training.data import CropDataset, NightDataset, Samples
+from ispw_tools.training.machine import choose_machine, memory_explained, process_group
+from ispw_tools.training.progress import evaluate, write_report
+from ispw_tools.training.recipes import Design, design_of
+from ispw_tools.training.runs import (
+    WEIGHTS,
+    History,
+    Run,
+    load_run,
+    load_weights,
+    open_samples,
+    read_description,
+    read_tensors,
+    save_weights,
+    writing_run,
+)
+from ispw_tools.training.steps import MEMORY_REMEDY, Stepper
+
+CHECKPOINT_S = 300
+"""The most work that a kill can lose. There is also a checkpoint at each validation."""
+_CHECK_STEPS = 10
+_CURVE_POINTS = 200
+_VALIDATIONS = 20
+_LEAST_VALIDATION_STEPS = 250
+
+
+def train(
+    dataset: str | Path | Samples,
+    out: str | Path,
+    model: str = "ispw",
+    size: str = "tiny",
+    *,
+    settings: Mapping[str, object] | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    init: str | Path | None = None,
+    validation: Samples | None = None,
+    device: str | None = None,
+    mixed: bool = True,
+    compile: bool | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Run:
+    """Train a model into the folder `out`, or go on from its last checkpoint, and return the run.
+
+    A dataset's folder is trained on its train split and scored on its val split. For any other choice of
+    samples pass a `CropDataset` or `NightDataset`, and another as `validation`. With no validation
+    samples, training ones are scored: the test split is never read.
+
+    `model` is ispw, cbunet, liteispnet or package.module:Class, and `size` tiny or paper. `settings` change
+    the network and the recipe (docs/models.md). `steps` stretches or shrinks all phases to that total.
+    `init` is a run to take the first weights from. The other options change only the speed; `mixed`
+    precision applies on a GPU alone. Under torchrun every process makes the same call, and they share
+    each batch. torch's random generator is seeded.
+    """
+    out, design = Path(out), design_of(model, size, settings)
+    machine = choose_machine(device, mixed, compile, workers)
+    samples, validation = _open(dataset, validation, design)
+    design = _fitted(design, samples)
+    with process_group(machine) as (rank, processes), memory_explained(MEMORY_REMEDY), ExitStack() as held:
+        torch.manual_seed(seed)
+        network = design.build()
+        plan = _plan(design, network, samples, steps, processes)
+        description = {
+            "model": model,
+            "size": size,
+            "seed": seed,
+            "init": init and str(Path(init).resolve()),
+            "dataset": str(samples.folder.root),
+            "samples": samples.fingerprint(),
+            "plan": plan,
+            "settings": design.settings,
+        }
+        history = History()
+        if init and not (out / WEIGHTS).exists():
+            read_description(Path(init))
+            history.trained = load_weights(Path(init), network).trained
+        if rank == 0:
+            held.enter_context(writing_run(out, description))
+        _meet(processes)
+        if (out / WEIGHTS).exists():
+            history = load_weights(out, network)
+        if not history.finished:
+            history.scored_on = "validation" if validation else "training"
+            if not isinstance(dataset, Samples):
+                # In the run's folder, so that all processes share it and a kill leaves nothing elsewhere.
+                samples.cache = (validation or samples).cache = PictureCache(out / "cache")
+            machine.place(network)
+            run = Run(out, design, network, history, machine)
+            _Training(run, description, samples, validation, rank, processes).go(progress and rank == 0)
+        _meet(processes)
+        if rank == 0:
+            shutil.rmtree(out / "cache", ignore_errors=True)
+    return load_run(out, device)
+
+
+def _meet(processes: int) -> None:
+    if processes > 1:
+        dist.barrier()
+
+
+def _open(
+    dataset: str | Path | Samples, validation: Samples | None, design: Design
+) -> tuple[Samples, Samples | None]:
+    if not isinstance(dataset, Samples):
+        folder, dataset = dataset, open_samples(design, dataset, "train", cache=False)
+        if validation is None and dataset.splits["val"]:
+            validation = open_samples(design, folder, "val", cache=False)
+    for given in (dataset, validation or dataset):
+        if given.kind != design.kind:
+            raise UsageError(
+                f"{design.model} needs a {design.kind} dataset, not {given.folder.root}. Name another."
+            )
+    return dataset, validation
+
+
+def _fitted(design: Design, samples: Samples) -> Design:
+    """The design, less what these samples cannot give it, so that rendering does as training did."""
+    if not isinstance(samples, CropDataset):
+        needs = {"angular_loss": "illuminant", "colour_matrix": "srgb_from_camera"}
+        lacking = {
+            name: False for name, column in needs.items() if not all(row[column] for row in samples.rows)
+        }
+        return replace(design, network=replace(design.network, **lacking))
+    window = min(design.recipe.window, min(samples.size(0)) - 2)
+    return replace(design, recipe=replace(design.recipe, window=window, shading=samples.shading))
+
+
+def _plan(
+    design: Design, model: IspModel, samples: Samples, total: int | None, processes: int
+) -> dict[str, int]:
+    """The steps of each phase that has something to learn, and something to learn it from."""
+    recipe, lengths = design.recipe, {}
+    lacks_targets = isinstance(samples, NightDataset) and not samples.has_targets
+    for phase, length in recipe.phases.items():
+        if length and model.learners(phase) and (phase == "illuminant" or not lacks_targets):
+            batch = recipe.batch_of(phase)
+            if batch % processes:
+                raise UsageError(
+                    f"A batch of {batch} cannot be shared evenly by {processes} processes. Make --set batch "
+                    f"and --set joint_batch multiples of {processes}."
+                )
+            lengths[phase] = math.ceil(length * len(samples) / batch) if recipe.unit == "epochs" else length
+    if not lengths:
+        cause = "the dataset has no targets" if lacks_targets else "no phase has any steps"
+        raise UsageError(f"With these settings {design.model} has nothing to learn: {cause}. Change --set.")
+    if total is None:
+        return lengths
+    if total < len(lengths):
+        raise UsageError(f"{design.model} has {len(lengths)} phases, so --steps must be at least that.")
+    ends = np.cumsum([0, *lengths.values()]) / sum(lengths.values()) * (total - len(lengths))
+    return dict(zip(lengths, (np.diff(ends.round()) + 1).astype(int).tolist(), strict=True))
+
+
+@dataclass
+class _Training:
+    run: Run
+    description: dict[str, Any]
+    samples: Samples
+    validation: Samples | None
+    rank: int
+    processes: int
+
+    def __post_init__(self) -> None:
+        self.total: int = sum(self.description["plan"].values())
+        self.saved_at = time.monotonic()
+        self.sums: dict[str, Tensor] = {}
+        self.summed = 0
+
+    def go(self, progress: bool) -> None:
+        pause_s = 0.2 if sys.stderr.isatty() else 10  # a log file keeps every line
+        with (
+            tqdm(
+                total=self.total,
+                initial=self.run.history.step,
+                disable=not progress,
+                mininterval=pause_s,
+                unit="step",
+            ) as self.bar,
+            torch.backends.cudnn.flags(enabled=True, benchmark=True),
+        ):
+            first = 0
+            for phase, steps in self.description["plan"].items():
+                if self.run.history.step < first + steps:
+                    self._phase(phase, first, steps)
+                first += steps
+
+    def _phase(self, phase: str, first: int, steps: int) -> None:
+        run, history, seed = self.run, self.run.history, self.description["seed"]
+        recipe, machine, start = run.design.recipe, run.machine, run.history.step - first
+        self.bar.set_description(phase)
+        stepper = Stepper(run.model.train(), phase, machine, recipe.beta2, self.processes)
+        if start:
+            stepper.restore(read_tensors(run.path, "optimiser")[0])
+        if phase not in history.trained:
+            history.trained.append(phase)
+        loader = DataLoader(
+            Batches(self.samples, run.design, phase, seed, self.rank, self.processes),
+            batch_size=None,
+            sampler=range(start, steps),
+            num_workers=machine.workers,
+            pin_memory=machine.device.type == "cuda",
+            multiprocessing_context="spawn" if machine.workers else None,
+            worker_init_fn=_start_loader,
+        )
+        point_every = _CHECK_STEPS * math.ceil(self.total / _CURVE_POINTS / _CHECK_STEPS)
+        score_every = point_every * math.ceil(
+            max(self.total / _VALIDATIONS, _LEAST_VALIDATION_STEPS) / point_every
+        )
+        for step, batch in enumerate(loader, start):
+            if isinstance(batch, IspwError):
+                raise batch
+            if step == start:
+                stepper.check_memory(batch)
+            torch.manual_seed(
+                int(np.random.SeedSequence([seed, history.step, self.rank]).generate_state(1)[0])
+            )
+            for name, term in stepper.step(batch, recipe.rate_at(phase, step, steps)).items():
+                self.sums[name] = self.sums.get(name, 0) + term
+            self.summed += 1
+            history.step += 1
+            self.bar.update()
+            last = step + 1 == steps
+            if last or history.step % _CHECK_STEPS == 0:
+                self._check(phase, record=last or history.step % point_every == 0)
+                if self.rank == 0:
+                    self._keep(phase, stepper, score=last or history.step % score_every == 0)
+        stepper.close()
+
+    def _check(self, phase: str, record: bool) -> None:
+        """Look at the mean losses since the last point of the curves, and perhaps make them the next."""
+        history, sums = self.run.history, torch.stack(list(self.sums.values()))
+        if self.processes > 1:
+            dist.all_reduce(sums)
+        means = dict(zip(self.sums, (sums / self.summed / self.processes).tolist(), strict=True))
+        if broken := [name for name, value in means.items() if not math.isfinite(value)]:
+            raise self._diverged(f"The {broken[0]} loss")
+        scores = {
+            name: value for entry in history.scores[-1:] for name, value in entry.items() if name == "psnr"
+        }
+        self.bar.set_postfix({"loss": sum(means.values())} | scores, refresh=False)
+        if record:
+            history.losses.append({"step": history.step, "phase": phase} | means)
+            self.sums, self.summed = {}, 0
+
+    def _keep(self, phase: str, stepper: Stepper, score: bool) -> None:
+        """Score the model and write its page if asked, and write a checkpoint if one is due."""
+        run, history = self.run, self.run.history
+        if not score and time.monotonic() - self.saved_at < CHECKPOINT_S:
+            return
+        if not torch.stack([weight.isfinite().all() for weight in run.model.parameters()]).all():
+            raise self._diverged("A weight")
+        history.finished = history.step == self.total
+        if score:
+            run.model.eval()
+            with torch.compiler.set_stance("force_eager"):  # other sizes would each be compiled anew
+                scores, examples = evaluate(run, self.validation or self.samples)
+            run.model.train()
+            history.scores.append({"step": history.step, "phase": phase} | scores)
+            write_report(run, self.description, examples)
+        save_weights(run.path, run.model, history, {} if history.finished else stepper.state())
+        self.saved_at = time.monotonic()
+
+    def _diverged(self, what: str) -> IspwError:
+        run = self.run
+        saved = f" The last sound weights are kept: --init {run.path} with a new -o starts from them."
+        return IspwError(
+            f"{what} became NaN or infinite by step {run.history.step}. Try a lower rate, such as "
+            f"--set rate={run.design.recipe.rate / 10:g}{', or --no-mixed' if run.machine.half else ''}; "
+            f"`ispw-tools validate` checks the data.{saved if (run.path / WEIGHTS).exists() else ''}"
+        )
+
+
+def _start_loader(worker: int) -> None:
+    cv2.setNumThreads(1)

@@ -1,0 +1,117 @@
+"""What a run has to show: its scores on a few samples, and its page of curves and pictures."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ispw_tools.isp.colour import gray_world, render_srgb
+from ispw_tools.isp.mosaic import cell_rgb
+from ispw_tools.metrics import angular_error, psnr
+from ispw_tools.report.page import write_page
+from ispw_tools.report.plots import Chart, Series
+from ispw_tools.training.data import CropDataset, NightDataset, Sample, Samples
+from ispw_tools.training.runs import Run
+from ispw_tools.training.tiles import to_8_bits
+
+_SCORED, _SHOWN = 32, 6
+_SIDE = 320
+SCORE_NAMES = {"psnr": "PSNR, dB", "angular": "illuminant error, degrees"}
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    pictures: dict[str, NDArray[np.uint8]]
+    scores: dict[str, float]
+
+
+def evaluate(run: Run, samples: Samples) -> tuple[dict[str, float], list[Example]]:
+    """Mean scores on up to 32 evenly spread samples, and some of them in pictures.
+
+    Night frames are scored small, and large crops by their middle. `benchmark` gives the full scores.
+    """
+    scored = np.unique(np.linspace(0, len(samples) - 1, _SCORED).round().astype(int)).tolist()
+    examples = [_example(run, samples, index) for index in scored]
+    found = {name: [one.scores[name] for one in examples if name in one.scores] for name in SCORE_NAMES}
+    means = {name: float(np.mean(values)) for name, values in found.items() if values}
+    return means, examples[:: -(-len(examples) // _SHOWN)]
+
+
+def _example(run: Run, samples: Samples, index: int) -> Example:
+    row, scores = samples.rows[index], {}
+    sample: Sample
+    if isinstance(samples, NightDataset):
+        sample = samples.reduced(index, _SIDE)
+        camera_rgb = sample["raw"].transpose(1, 2, 0)
+        name = row["raw_source"] or row["capture_id"]
+    else:
+        assert isinstance(samples, CropDataset)
+        width, height = samples.size(index)
+        x, y = (max(side - 448, 0) // 4 * 2 for side in (width, height))
+        sample = samples.window(index, (x, y, min(width, 448), min(height, 448)))
+        camera_rgb, name = cell_rgb(sample["raw"]), row["raw_path"]
+    gain = 0.18 / max(float(camera_rgb[..., 1].mean()), 1e-4)
+    pictures = {"RAW in gray world": render_srgb(camera_rgb, gray_world(camera_rgb), gain=gain)}
+
+    if run.finds_illuminants and row["illuminant"]:
+        estimate = run.illuminant(sample["raw"])
+        scores["angular"] = float(angular_error(estimate, sample["illuminant"]))
+        if not run.renders:
+            for title, light in (("estimated light", estimate), ("labelled light", sample["illuminant"])):
+                pictures[title] = render_srgb(camera_rgb, light, gain=gain)
+    if run.renders and "target" in sample:
+        prediction, target = run.predict(sample), np.ascontiguousarray(sample["target"].transpose(1, 2, 0))
+        valid = sample["mask"][0] > 0 if "mask" in sample else None
+        if valid is None or valid.any():
+            scores["psnr"] = min(psnr(prediction, target, valid), 100.0)
+        pictures |= {"prediction": to_8_bits(prediction), "target": to_8_bits(target)}
+    return Example(name, pictures, scores)
+
+
+def summary(run: Run) -> str:
+    """A finished run in a few lines."""
+    latest = run.history.scores[-1]
+    scores = "; ".join(
+        f"{title}: {latest[name]:.2f}" for name, title in SCORE_NAMES.items() if name in latest
+    )
+    lines = [
+        f"Trained {run.design.model} ({run.design.size}, {run.parameters:,} parameters) "
+        f"for {run.history.step:,} steps.",
+        f"On {run.history.scored_on} samples, {scores}.",
+        "The loss was aligned with DIS flow, where the ISPW paper has PWC-Net."
+        * (run.design.settings.get("align", "none") != "none"),
+        "The dataset has no targets, so only illuminants were learned." * (not run.renders),
+        f"Curves and pictures: {run.path / 'report.html'}",
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def write_report(run: Run, description: dict[str, Any], examples: list[Example]) -> None:
+    """Write RUN/report.html."""
+    history, charts = run.history, []
+    for phase in dict.fromkeys(entry["phase"] for entry in history.losses):
+        entries = [entry for entry in history.losses if entry["phase"] == phase]
+        terms = [name for name in entries[0] if name not in ("step", "phase")]
+        charts.append(
+            Chart(f"Losses of the {phase} phase", "step", "loss", [_series(entries, t) for t in terms])
+        )
+    for name, title in SCORE_NAMES.items():
+        if any(name in entry for entry in history.scores):
+            charts.append(
+                Chart(f"On {history.scored_on} samples", "step", title, [_series(history.scores, name)])
+            )
+    write_page(
+        run.path / "report.html",
+        "run.html",
+        run=run,
+        description=description,
+        score_names=SCORE_NAMES,
+        charts=charts,
+        examples=examples,
+    )
+
+
+def _series(entries: list[dict[str, Any]], name: str) -> Series:
+    return Series(name, [entry["step"] for entry in entries], [entry.get(name, np.nan) for entry in entries])
