@@ -1,14 +1,14 @@
 """Tables of illuminants: a released dataset's true ones, or a program's estimates."""
 
-import csv
 import math
 from pathlib import Path
 
 from ispw_tools.benchmark.predictions import sample_name
-from ispw_tools.errors import SourceError
+from ispw_tools.dataset.spreadsheets import read_spreadsheet
+from ispw_tools.errors import UsageError
 
 Illuminant = tuple[float, float, float]
-_HEADERS = (("image", "r", "g", "b"), ("image", "mean_r", "mean_g", "mean_b"))
+_COLUMNS = ("r", "g", "b", "mean_r", "mean_g", "mean_b")
 
 
 def read_illuminants(path: Path) -> dict[str, Illuminant]:
@@ -17,40 +17,27 @@ def read_illuminants(path: Path) -> dict[str, Illuminant]:
     The columns are `image,r,g,b`, or Cube++'s `image,mean_r,mean_g,mean_b`. A row whose three values
     are empty gives no light.
     """
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-        rows, columns, start = _table(path, lines)
-    except (OSError, UnicodeDecodeError, csv.Error) as error:
-        raise SourceError(path, f"cannot be read ({error}). Save it as CSV in UTF-8.") from None
     lights: dict[str, Illuminant] = {}
-    for line, row in enumerate(rows[start:], start + 1):
-        name, *cells = (row[column].strip() if column < len(row) else "" for column in columns)
+    for line, row in read_spreadsheet(path, ["image"], _COLUMNS):
+        cells = [row[channel] or row[f"mean_{channel}"] for channel in "rgb"]
         if not any(cells):
             continue
-        try:
-            red, green, blue = (float(cell.replace(",", ".")) for cell in cells)
-            if not (name and green > 0 and all(0 <= value < math.inf for value in (red, green, blue))):
-                raise ValueError
-            if any(cell.strip() for cell in row[len(rows[start - 1]) :]):  # as decimal commas leave them
-                raise ValueError
-        except ValueError:
-            problem = (
-                f"line {line} ({', '.join(row)}) is not an image and three positive numbers. Correct it."
+        red, green, blue = values = [_number(cell) for cell in cells]
+        if not (row["image"] and green > 0 and all(0 <= value < math.inf for value in values)):
+            raise UsageError(
+                f"{path}, row {line}, is not an image and three positive numbers: it has "
+                f"{[row['image'], *cells]}. Correct it."
             )
-            raise SourceError(path, problem) from None
         light = (red / green, 1.0, blue / green)
-        if lights.setdefault(sample_name(name), light) != light:
-            raise SourceError(path, f"line {line} gives {name} a second illuminant. Remove one.")
+        if lights.setdefault(sample_name(row["image"]), light) != light:
+            raise UsageError(f"{path}, row {line}, gives {row['image']} a second illuminant. Remove one.")
+    if not lights:
+        raise UsageError(f"{path} gives no illuminant. It needs rows under the columns image, r, g and b.")
     return lights
 
 
-def _table(path: Path, lines: list[str]) -> tuple[list[list[str]], list[int], int]:
-    """The rows, the places of the four columns, and the first row under the header."""
-    for delimiter in ",;\t":
-        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-        for index, row in enumerate(rows):
-            names = [cell.strip().lower() for cell in row]
-            for header in _HEADERS:
-                if all(names.count(name) == 1 for name in header):
-                    return rows, [names.index(name) for name in header], index + 1
-    raise SourceError(path, "has no header with the columns image, r, g and b, once each. Add it.")
+def _number(cell: str) -> float:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return math.nan

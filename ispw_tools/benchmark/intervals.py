@@ -3,7 +3,6 @@
 Crops of one capture overlap and share their scene, so resampling crops would promise too much.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +26,7 @@ class Estimate:
         return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
 
 
-def estimate(values: ArrayLike, captures: Sequence[str]) -> Estimate:
+def estimate(values: ArrayLike, captures: ArrayLike) -> Estimate:
     """The mean of one value a sample, and its interval. `captures` names each sample's capture.
 
     For a paired difference, pass the differences. The same input gives the same interval.

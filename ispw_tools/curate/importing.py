@@ -108,8 +108,8 @@ def relink(dataset: str | Path, source: str | Path) -> int:
         paths = [path for row in used for column, path in row.items() if column.endswith("_path") and path]
         if missing := [path for path in paths if not (folder / path).is_file()]:
             raise UsageError(
-                f"{folder} lacks {len(missing):,} of the {len(paths):,} files, such as {missing[0]}. Name the "
-                "folder that holds them, or import it again to do without them."
+                f"{folder} lacks {len(missing):,} of the {len(paths):,} files, such as {missing[0]}. Name "
+                "the folder that holds them, or import it again to do without them."
             )
         opened.update(sources=located({LINKED: folder}))
     return len(paths)

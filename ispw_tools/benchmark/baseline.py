@@ -1,0 +1,79 @@
+"""The classical render that a learned ISP has to beat. It never sees a target."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ispw_tools.benchmark.samples import Sample
+from ispw_tools.errors import SourceError
+from ispw_tools.isp.colour import gray_world, linear_srgb, srgb_encode
+from ispw_tools.isp.mosaic import cell_rgb, demosaic
+from ispw_tools.isp.orientation import upright
+
+_MIDDLE_GREY = 0.18
+_NIGHT_GREY = 0.04
+_SURVEYED = 48
+
+
+def classical_render(
+    planes: NDArray,
+    neutral: Sequence[float] | None = None,
+    srgb_from_camera: ArrayLike | None = None,
+    gain: float = 1.0,
+    clip: float = 1.0,
+    cfa: str = "RGGB",
+) -> NDArray[np.float32]:
+    """Develop normalised (4, h, w) planes into (2h, 2w, 3) sRGB from 0 to 1.
+
+    The steps are a bilinear demosaic, white balance by `neutral` (gray world without one), the colour
+    matrix, `gain` and the sRGB curve. The sensor saturates at `clip`.
+    """
+    light = neutral or gray_world(cell_rgb(planes), 0.98 * clip)
+    return srgb_encode(linear_srgb(demosaic(planes, cfa), light, srgb_from_camera, gain, clip))
+
+
+def render_sample(sample: Sample, planes: NDArray) -> NDArray[np.float32]:
+    """`classical_render` of a sample's `planes()` planes with its camera's colour, in its target's shape."""
+    camera = sample.camera
+    brightness = camera.get("brightness") or float(planes[1].mean())
+    gain = np.clip((_NIGHT_GREY if sample.is_frame else _MIDDLE_GREY) / max(brightness, 1e-6), 1, 32)
+    light = camera.get("neutral") or estimate_light(sample, planes)
+    picture = classical_render(planes, light, camera.get("srgb_from_camera"), gain, _clip(sample), sample.cfa)
+    if not sample.is_frame:
+        return picture
+    if sample.row["camera_rgb_path"]:
+        picture = picture[::2, ::2]
+    return upright(picture[: camera["height"], : camera["width"]], camera["orientation"] or 1)
+
+
+def estimate_light(sample: Sample, planes: NDArray) -> tuple[float, ...]:
+    """Gray world over the pixels that are not clipped."""
+    return gray_world(cell_rgb(planes), 0.98 * _clip(sample))
+
+
+def with_surveyed_light(samples: list[Sample]) -> list[Sample]:
+    """Give crops that have no neutral or brightness those of the whole split.
+
+    Gray world within one crop would turn a crop of sky grey.
+    """
+    if samples[0].is_frame or all(s.camera.get("neutral") and s.camera.get("brightness") for s in samples):
+        return samples
+    means = []
+    for sample in samples[:: -(-len(samples) // _SURVEYED)]:
+        try:
+            means.append(cell_rgb(sample.planes()).mean(axis=(0, 1), dtype=np.float64))
+        except SourceError:
+            continue  # scoring reports it
+    mean = np.mean(means, axis=0) if means else np.ones(3)
+    survey = {"neutral": gray_world(mean, clip=1e9), "brightness": float(mean[1])}
+    return [
+        replace(s, camera=s.camera | {key: s.camera.get(key) or value for key, value in survey.items()})
+        for s in samples
+    ]
+
+
+def _clip(sample: Sample) -> float:
+    black, white = max(sample.camera["black_dn"]), sample.camera["white_dn"]
+    return ((sample.camera.get("clip_dn") or white) - black) / (white - black)

@@ -1,0 +1,257 @@
+"""Score entries on one split of a dataset, and write the comparison."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ispw_tools.benchmark.baseline import with_surveyed_light
+from ispw_tools.benchmark.entries import (
+    BASELINE,
+    Entry,
+    Paths,
+    baseline_entry,
+    folder_entry,
+    named,
+    saved_pictures,
+)
+from ispw_tools.benchmark.intervals import Estimate, estimate
+from ispw_tools.benchmark.page import write_benchmark_page
+from ispw_tools.benchmark.protocols import ALIGNED, METRICS, PSNR_LIMIT_DB, Protocol, protocol_named
+from ispw_tools.benchmark.results import Difference, Results, Scored, published_scores
+from ispw_tools.benchmark.samples import Sample, load_samples
+from ispw_tools.benchmark.scoring import Scores, Task, score_tasks
+from ispw_tools.benchmark.tables import as_latex, as_markdown
+from ispw_tools.dataset.files import atomic_path, write_atomic, write_json
+from ispw_tools.dataset.folder import open_dataset
+from ispw_tools.errors import IspwError, UsageError
+from ispw_tools.jobs import Crashed, Workers
+from ispw_tools.metrics import MS_SSIM_MIN_SIDE, angular_statistics
+
+_UNITS = {"crops": "crops", "wholes": "whole frames", "labels": "frames"}
+_CROPS_A_TASK = 8
+_FAULTS_SHOWN = 20
+_FEW_CAPTURES = 10
+
+
+class PredictionError(IspwError):
+    """No entry could be scored on every sample."""
+
+
+def benchmark(
+    dataset: str | Path,
+    *,
+    predictions: Paths = (),
+    runs: Paths = (),
+    baseline: bool = False,
+    split: str = "test",
+    whole: bool = False,
+    protocol: str = "ispw",
+    metrics: Sequence[str] | None = None,
+    published: str | None = None,
+    out: str | Path | None = None,
+    device: str | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
+) -> Results:
+    """Score folders of predictions, runs and the classical baseline on one split.
+
+    An entry is scored on every sample or not at all: one with a missing, unreadable or wrongly sized
+    prediction is named in `Results.faults`, and if no entry is left, `PredictionError` is raised.
+    `metrics` replaces the protocol's choice, and `published` names a released dataset whose papers'
+    scores are shown. The files go to `out`, by default a folder under the dataset's `benchmarks`.
+    """
+    conventions = protocol_named(protocol)
+    wanted = set(metrics or conventions.metrics)
+    if unknown := wanted - METRICS.keys():
+        raise UsageError(f"There is no metric {min(unknown)}. Choose from {', '.join(METRICS)}.")
+    folders, trained = named(predictions), named(runs)
+    _check_names([name for name, _ in folders + trained] + [BASELINE] * baseline)
+    opened = open_dataset(dataset)
+    papers = published_scores(published or opened.info.get("imported", {}).get("layout", ""), bool(published))
+    samples = load_samples(opened, split, whole)
+    folder = Path(out or opened.root / "benchmarks" / f"{split}{'-whole' * whole}-{protocol}")
+    if {saved_pictures(folder, name).resolve() for name, _ in trained} & {p.resolve() for _, p in folders}:
+        raise UsageError(f"A run would overwrite predictions in {folder}. Choose another folder with -o.")
+    _claim(folder)
+    entries = [folder_entry(name, path, samples) for name, path in folders]
+    if trained:
+        from ispw_tools.benchmark.runs import run_entries  # imports torch
+
+        entries += run_entries(trained, opened, samples, conventions, folder, device, progress)
+    if baseline:
+        samples = with_surveyed_light(samples)
+        entries.append(baseline_entry(samples))
+    with Workers(jobs, scheduler, progress) as workers:
+        scores = _score(samples, entries, conventions, wanted, workers)
+    faults = [line for entry in entries for line in _fault_lines(entry)]
+    entries = [entry for entry in entries if not entry.faults]
+    if not entries:
+        raise PredictionError("\n".join(faults))
+    columns = {entry.name: _columns(samples, scores[entry.name]) for entry in entries}
+    if idle := [name for name, own in columns.items() if not own]:
+        raise UsageError(
+            f"{idle[0]} and this split have nothing to compare by {', '.join(sorted(wanted))}. Check "
+            "--metrics, and that the entry predicts what the split has: pictures or illuminants."
+        )
+    known = all(sample.row["capture_id"] for sample in samples)
+    results = Results(
+        dataset=opened.root.name,
+        split=split,
+        unit=_UNITS[samples[0].manifest],
+        samples=len(samples),
+        captures=len({sample.capture for sample in samples}) if known else None,
+        protocol=conventions,
+        entries=[_summary(entry, samples, columns[entry.name]) for entry in entries],
+        differences=[_difference(samples, columns, *pair) for pair in combinations(columns, 2)],
+        published=papers,
+        notes=[
+            *_notes(samples, list(columns.values()), wanted, known),
+            *(n for e in entries for n in e.notes),
+        ],
+        faults=faults,
+        per_sample=_per_sample(samples, columns, conventions),
+        folder=folder,
+    )
+    with atomic_path(folder / "scores.parquet") as partial_path:
+        pq.write_table(results.per_sample, partial_path)
+    write_json(folder / "results.json", results.to_dict(), indent=2)
+    write_atomic(folder / "table.md", as_markdown(results).encode())
+    write_atomic(folder / "table.tex", as_latex(results).encode())
+    write_benchmark_page(folder / "index.html", results, samples, entries, columns)
+    return results
+
+
+def _check_names(names: list[str]) -> None:
+    if not names:
+        raise UsageError("There is nothing to score. Give --predictions DIR, --run RUN or --baseline.")
+    folded = [name.casefold() for name in names]  # they name folders, and some disks ignore case
+    if twice := [name for name in names if folded.count(name.casefold()) > 1]:
+        raise UsageError(f"Two entries are called {twice[0]}. Name them apart, as in NAME=DIR.")
+
+
+def _claim(folder: Path) -> None:
+    """Mark the folder as a benchmark's, so that no other index.html or table.tex is ever overwritten."""
+    mark = folder / ".benchmark"
+    if not mark.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+        raise UsageError(f"{folder} is not empty and is not a benchmark's. Choose a new folder with -o.")
+    try:
+        write_atomic(mark, b"")
+    except OSError as error:
+        raise UsageError(f"{folder} cannot be written ({error.strerror}). Choose another with -o.") from None
+
+
+def _score(
+    samples: list[Sample], entries: list[Entry], protocol: Protocol, wanted: set[str], workers: Workers
+) -> dict[str, dict[str, Scores]]:
+    """By entry and sample id. What goes wrong is added to the entry's faults."""
+    sound = {entry.name: entry for entry in entries if not entry.faults}
+    tasks = [
+        Task(s, {name: entry.answers[i] for name, entry in sound.items()}) for i, s in enumerate(samples)
+    ]
+    step = _CROPS_A_TASK if samples[0].manifest == "crops" else 1
+    batches = [tasks[start : start + step] for start in range(0, len(tasks), step)] if sound else []
+    scores: dict[str, dict[str, Scores]] = {name: {} for name in sound}
+    for batch, outcomes in workers.map(partial(score_tasks, protocol, wanted), batches, "Scoring"):
+        if isinstance(outcomes, Crashed):
+            names = ", ".join(task.sample.name for task in batch)
+            raise PredictionError(
+                f"Scoring {names} crashed: a file is damaged, or memory ran out. Try --jobs 1."
+            )
+        for task, outcome in zip(batch, outcomes, strict=True):
+            for name, found in outcome.items():
+                if isinstance(found, str):
+                    sound[name].faults.append(found)
+                else:
+                    scores[name][task.sample.id] = found
+    return scores
+
+
+def _fault_lines(entry: Entry) -> list[str]:
+    if not entry.faults:
+        return []
+    more = len(entry.faults) - _FAULTS_SHOWN
+    lines = [*sorted(entry.faults)[:_FAULTS_SHOWN], *[f"... and {more:,} more."] * (more > 0)]
+    return [f"{entry.name} is not scored, since no sample is left out of a mean:\n  " + "\n  ".join(lines)]
+
+
+Columns = dict[str, np.ndarray]
+"""One entry's values by metric, in the samples' order; NaN where a sample has no truth for the metric."""
+
+
+def _columns(samples: list[Sample], scores: dict[str, Scores]) -> Columns:
+    columns = {
+        metric: np.array([scores[sample.id].get(metric, np.nan) for sample in samples])
+        for metric in (*METRICS, "valid_share")
+    }
+    # A mean over only the pictures that are large enough would be of another set.
+    if np.isnan(columns["ms_ssim"][[bool(sample.target) for sample in samples]]).any():
+        del columns["ms_ssim"]
+    return {metric: values for metric, values in columns.items() if not np.isnan(values).all()}
+
+
+def _estimates(samples: list[Sample], columns: Columns) -> dict[str, Estimate]:
+    captures = np.array([sample.capture for sample in samples])
+    known = {metric: ~np.isnan(columns[metric]) for metric in METRICS if metric in columns}
+    return {metric: estimate(columns[metric][has], captures[has]) for metric, has in known.items()}
+
+
+def _summary(entry: Entry, samples: list[Sample], columns: Columns) -> Scored:
+    angles = columns.get("angular_error")
+    angular = None if angles is None else angular_statistics(angles[~np.isnan(angles)])
+    return Scored(entry.name, _estimates(samples, columns), angular, entry.cost)
+
+
+def _difference(samples: list[Sample], columns: dict[str, Columns], first: str, second: str) -> Difference:
+    shared = columns[first].keys() & columns[second].keys()
+    differences = {metric: columns[first][metric] - columns[second][metric] for metric in shared}
+    return Difference(first, second, _estimates(samples, differences))
+
+
+def _notes(
+    samples: list[Sample], columns: list[Columns], wanted: set[str], captures_known: bool
+) -> Iterator[str]:
+    count = len({sample.capture for sample in samples})
+    pictured = sum(bool(sample.target) for sample in samples)
+    if samples[0].manifest == "wholes":
+        yield "Only pixels that each frame's mask trusts count."
+    if samples[0].is_frame and pictured and wanted & ALIGNED:
+        yield "These targets were rendered from their RAWs, so no flow is applied."
+    if 0 < pictured < len(samples):
+        yield f"{pictured:,} of the frames have a target; picture scores are over those."
+    if count == 1:
+        yield "One capture gives no interval."
+    elif not captures_known:
+        yield (
+            "In brackets: 95% intervals from resampling crops. Their captures are not known, so the "
+            "intervals are too narrow if crops share one."
+        )
+    else:
+        few = "; so few make them too narrow" * (count < _FEW_CAPTURES)
+        yield f"In brackets: 95% intervals from resampling the {count:,} captures{few}."
+    if "ms_ssim" in wanted and pictured and not any("ms_ssim" in own for own in columns):
+        yield f"MS-SSIM needs pictures with sides of {MS_SSIM_MIN_SIDE} pixels."
+    if any((own[metric] == PSNR_LIMIT_DB).any() for own in columns for metric in own if "psnr" in metric):
+        yield f"An exact prediction counts as {PSNR_LIMIT_DB:g} dB."
+
+
+def _per_sample(samples: list[Sample], columns: dict[str, Columns], protocol: Protocol) -> pa.Table:
+    identity = {
+        "sample_id": [sample.id for sample in samples],
+        "name": [sample.name for sample in samples],
+        "capture_id": pa.array([sample.row["capture_id"] for sample in samples], pa.string()),
+        "protocol": [protocol.name] * len(samples),
+    }
+    tables = [
+        pa.table(
+            {"entry": [entry] * len(samples), **identity}
+            | {metric: pa.array(values, mask=np.isnan(values)) for metric, values in own.items()}
+        )
+        for entry, own in columns.items()
+    ]
+    return pa.concat_tables(tables, promote_options="default")

@@ -1,0 +1,97 @@
+"""Trained runs as entries. Their pictures are saved, so the workers that score them need no torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.flop_counter import FlopCounterMode
+from tqdm import tqdm
+
+from ispw_tools.benchmark.entries import Entry, saved_pictures
+from ispw_tools.benchmark.protocols import Protocol, quantised
+from ispw_tools.benchmark.results import Cost
+from ispw_tools.benchmark.samples import Sample
+from ispw_tools.benchmark.scoring import Answer
+from ispw_tools.dataset.folder import DatasetFolder
+from ispw_tools.dataset.png import write_png
+from ispw_tools.errors import SourceError, UsageError
+from ispw_tools.training import data
+from ispw_tools.training.machine import memory_explained
+from ispw_tools.training.runs import Run, load_run
+
+
+def run_entries(
+    paths: Sequence[tuple[str, Path]],
+    dataset: DatasetFolder,
+    samples: Sequence[Sample],
+    protocol: Protocol,
+    out: Path,
+    device: str | None,
+    progress: bool,
+) -> list[Entry]:
+    """Predict every sample with each named run, into `out`/predictions/NAME."""
+    runs = {name: load_run(path, device) for name, path in paths}  # a wrong one fails before any work
+    for run in runs.values():
+        if run.design.kind != dataset.kind:
+            raise UsageError(
+                f"{run.path} learned on {run.design.kind} data, and {dataset.root} is a {dataset.kind} "
+                "dataset. Name a run of that kind."
+            )
+    depth = np.uint16 if protocol.bits == "unrounded" else np.uint8
+    with memory_explained("Predict with --device cpu."):
+        return [
+            _entry(name, run, dataset, samples, saved_pictures(out, name), depth, progress)
+            for name, run in runs.items()
+        ]
+
+
+def _entry(
+    name: str,
+    run: Run,
+    dataset: DatasetFolder,
+    samples: Sequence[Sample],
+    folder: Path,
+    depth: type[np.unsignedinteger],
+    progress: bool,
+) -> Entry:
+    first = samples[0]
+    options = {"targets": False} if first.is_frame else {"whole": first.manifest == "wholes"}
+    inputs = run.samples(dataset.root, first.row["split"], **options)
+    places = {(row["capture_id"], row.get("raw_path")): index for index, row in enumerate(inputs.rows)}
+    entry, times_s, flops = Entry(name, []), [], None
+    if not run.history.finished:
+        entry.notes.append(f"{name} is unfinished: this is its checkpoint of step {run.history.step:,}.")
+    for sample in tqdm(samples, name, disable=None if progress else True, unit=""):
+        try:
+            given = inputs[places[sample.row["capture_id"], sample.row.get("raw_path")]]
+        except SourceError as error:
+            entry.faults.append(str(error))
+            continue
+        if flops is None:  # this pass also warms the device up
+            with FlopCounterMode(display=False) as counter:
+                _predict(run, given, sample)
+            flops = counter.get_total_flops()
+        start_s = perf_counter()
+        picture, light = _predict(run, given, sample)
+        times_s.append(perf_counter() - start_s)
+        path = None if picture is None else folder / f"{sample.name}.png"
+        if not all(np.isfinite(values).all() for values in (picture, light) if values is not None):
+            entry.faults.append(
+                f"{run.path} gives values that are not numbers for {sample.name}. Train it again."
+            )
+        elif path and picture is not None:
+            write_png(path, quantised(picture, depth))
+        entry.answers.append(Answer(path, None if light is None else light.tolist()))
+    if times_s:
+        entry.cost = Cost(run.parameters, flops, 1000 * median(times_s), str(run.machine.device))
+    return entry
+
+
+def _predict(run: Run, given: data.Sample, sample: Sample) -> tuple[NDArray | None, NDArray | None]:
+    """The picture and the illuminant, where the run gives them and the sample has them to compare with."""
+    picture = run.predict(given) if sample.target and run.renders else None
+    light = run.illuminant(given["raw"]) if sample.row.get("illuminant") and run.finds_illuminants else None
+    return picture, light

@@ -1,0 +1,138 @@
+"""One sample's scores for every entry. This is what the workers run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ispw_tools.benchmark.baseline import estimate_light, render_sample
+from ispw_tools.benchmark.predictions import read_prediction, read_rgb
+from ispw_tools.benchmark.protocols import (
+    ALIGNED,
+    Protocol,
+    align_with_prediction,
+    align_with_raw,
+    picture_scores,
+    quantised,
+)
+from ispw_tools.benchmark.samples import Sample
+from ispw_tools.dataset.png import read_picture
+from ispw_tools.errors import SourceError
+from ispw_tools.metrics import SSIM_WINDOW, angular_error
+
+Scores = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one entry gives for one sample. The baseline's is made by the worker."""
+
+    picture: Path | None = None
+    illuminant: Sequence[float] | None = None
+    baseline: bool = False
+
+
+@dataclass(frozen=True)
+class Task:
+    sample: Sample
+    answers: dict[str, Answer]
+    """By entry."""
+
+
+class Scorer:
+    """Reads a sample's files, and finds its flow, once and only if they are needed."""
+
+    def __init__(self, sample: Sample, protocol: Protocol) -> None:
+        self.sample, self.protocol = sample, protocol
+
+    @cached_property
+    def planes(self) -> NDArray:
+        return self.sample.planes()
+
+    @cached_property
+    def target(self) -> NDArray:
+        assert self.sample.target
+        target = read_rgb(self.sample.target)
+        if min(target.shape[:2]) < SSIM_WINDOW:
+            raise SourceError(self.sample.target, f"is under {SSIM_WINDOW} pixels wide. Use larger pictures.")
+        return target
+
+    @cached_property
+    def trusted(self) -> NDArray | None:
+        if not self.sample.mask:
+            return None
+        mask = np.atleast_3d(read_picture(self.sample.mask))[..., 0]
+        if mask.shape != self.target.shape[:2]:
+            raise SourceError(self.sample.mask, "is not of its target's size. Build it again.")
+        return mask > mask.max() // 2
+
+    @cached_property
+    def aligned_with_raw(self) -> tuple[NDArray, NDArray]:
+        if self.target.shape[:2] != (2 * self.planes.shape[1], 2 * self.planes.shape[2]):
+            raise SourceError(self.sample.raw, "is not of its target's size. Restore it or build it again.")
+        grey = np.sqrt(np.maximum(self.planes.mean(axis=0), 0))
+        return align_with_raw(grey, self.target, self.trusted)
+
+    def prediction(self, answer: Answer) -> NDArray:
+        if answer.picture:
+            picture = read_prediction(answer.picture, self.target)
+        else:
+            picture = render_sample(self.sample, self.planes)
+            if picture.shape != self.target.shape:
+                raise SourceError(
+                    self.sample.raw, "is not of its target's size. Restore it or build it again."
+                )
+        rounded = self.protocol.bits == "8" or (answer.baseline and self.protocol.bits == "as_saved")
+        return quantised(picture) if rounded else picture
+
+    def scores(self, answer: Answer, wanted: set[str]) -> Scores:
+        scores = {}
+        if self.sample.target and (answer.picture or answer.baseline) and wanted - {"angular_error"}:
+            scores = self._picture_scores(self.prediction(answer), wanted)
+            if np.isnan(list(scores.values())).any():
+                raise SourceError(
+                    self.sample.mask or self.sample.target, "leaves too little to score. Reject it."
+                )
+        if (truth := self.sample.row.get("illuminant")) and "angular_error" in wanted:
+            light = estimate_light(self.sample, self.planes) if answer.baseline else answer.illuminant
+            if light:
+                scores["angular_error"] = float(angular_error(light, truth))
+        return scores
+
+    def _picture_scores(self, prediction: NDArray, wanted: set[str]) -> Scores:
+        covariance = self.protocol.sample_covariance
+        # A whole frame's target has parts that the camera never saw. A crop is scored as it is stored.
+        counted = self.trusted if self.sample.manifest == "wholes" else None
+        aligned = {metric.removesuffix("_aligned") for metric in wanted & ALIGNED}
+        if self.sample.is_frame:
+            scores = picture_scores(prediction, self.target, None, wanted | aligned, covariance)
+            scores |= {f"{metric}_aligned": scores[metric] for metric in aligned}
+            return {metric: score for metric, score in scores.items() if metric in wanted}
+        scores = picture_scores(prediction, self.target, counted, wanted, covariance)
+        if not aligned:
+            return scores
+        if self.protocol.aligns_with == "raw":
+            target, counted = self.aligned_with_raw
+            scores["valid_share"] = float(counted.mean())
+        else:
+            prediction, target = align_with_prediction(prediction, self.target)
+        again = picture_scores(prediction, target, counted, aligned, covariance)
+        return scores | {f"{metric}_aligned": score for metric, score in again.items()}
+
+
+def score_tasks(protocol: Protocol, wanted: set[str], tasks: Sequence[Task]) -> list[dict[str, Scores | str]]:
+    """For each task and entry: the scores, or the message of the file that prevented them."""
+    outcomes = []
+    for task in tasks:
+        scorer = Scorer(task.sample, protocol)
+        outcome: dict[str, Scores | str] = {}
+        for entry, answer in task.answers.items():
+            try:
+                outcome[entry] = scorer.scores(answer, wanted)
+            except SourceError as error:
+                outcome[entry] = str(error)
+        outcomes.append(outcome)
+    return outcomes

@@ -1,0 +1,93 @@
+"""`benchmark`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ispw_tools.cli.options import DatasetArgument, Jobs, Json, Scheduler, say
+
+app = typer.Typer()
+
+
+@app.command("benchmark")
+def benchmark_command(
+    dataset: DatasetArgument,
+    predictions: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]DIR", help="Pictures named as their targets. May be repeated."),
+    ] = None,
+    run: Annotated[
+        list[str] | None, typer.Option(metavar="[NAME=]RUN", help="A run of train. May be repeated.")
+    ] = None,
+    baseline: Annotated[bool, typer.Option("--baseline", help="A classical render of the RAW.")] = False,
+    split: Annotated[str, typer.Option(help="The split to score.")] = "test",
+    whole: Annotated[bool, typer.Option("--whole", help="Score the frames of build-crops --whole.")] = False,
+    protocol: Annotated[
+        Literal["ispw", "pynet", "liteispnet"], typer.Option(help="Whose conventions to score by.")
+    ] = "ispw",
+    metrics: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="Some of psnr, ssim, psnr_aligned, ssim_aligned, ms_ssim, delta_e and angular_error, with "
+            "commas between.  [default: the protocol's]",
+        ),
+    ] = None,
+    published: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Add the papers' scores on zrr, ispw or nr2r.  [default: the import's]"
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", metavar="DIR", help="For the files.  [default: in DS/benchmarks]"),
+    ] = None,
+    form: Annotated[
+        Literal["text", "markdown", "latex"], typer.Option("--format", help="Of the printed tables.")
+    ] = "text",
+    as_json: Json = False,
+    device: Annotated[
+        str | None,
+        typer.Option(help="Where runs predict: cpu, cuda or cuda:N.  [default: a GPU if there is one]"),
+    ] = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Score predictions, runs and a classical baseline on a split.
+
+    Also writes each sample's scores, the tables as JSON, Markdown and LaTeX, and a page of the worst cases.
+
+    \b
+    Examples:
+      ispw-tools benchmark zrr --predictions results/
+      ispw-tools benchmark ds --run Ours=runs/ispw --run runs/lite --baseline
+    """
+    from ispw_tools.benchmark.compare import benchmark
+    from ispw_tools.benchmark.tables import as_latex, as_markdown, as_text
+
+    results = benchmark(
+        dataset,
+        predictions=predictions or (),
+        runs=run or (),
+        baseline=baseline,
+        split=split,
+        whole=whole,
+        protocol=protocol,
+        metrics=metrics.replace(",", " ").split() if metrics else None,
+        published=published,
+        out=out,
+        device=device,
+        jobs=jobs,
+        scheduler=scheduler,
+        progress=True,
+    )
+    tables = {"text": as_text, "markdown": as_markdown, "latex": as_latex}[form]
+    typer.echo(json.dumps(results.to_dict(), indent=2) if as_json else tables(results))
+    say(f"Wrote {results.folder / 'index.html'}, with the scores and tables beside it.")
+    for fault in results.faults:
+        say(f"Error: {fault}")
+    if results.faults:
+        raise typer.Exit(1)
