@@ -51,7 +51,7 @@ def tags_from(fields: Fields) -> Tags:
     if iso in (None, _ISO_OVERFLOW):
         iso = _positive(fields.get(Base.RecommendedExposureIndex)) or _positive(fields.get(Base.ISOSpeed))
     bias_ev = _number(fields.get(Base.ExposureBiasValue))
-    orientation = _number(fields.get(Base.Orientation))
+    orientation = _number(fields.get(Base.Orientation)) or 1
     return Tags(
         camera=_camera(fields),
         taken_s=_taken_s(fields),

@@ -94,8 +94,8 @@ def read_mosaic(path: Path, kind: str | None) -> Raw:
             clip_dn=float(min([libraw.white_level, *limits_dn])),
             neutral=file.neutral(colour),
             colour=colour,
-            shading=file.dng and file.dng.shading(cfa, visible_yx),
-            noise_profile=file.dng and noise_profile_from(file.dng.numbers("NoiseProfile")),
+            shading=file.dng.shading(cfa, visible_yx) if file.dng else None,
+            noise_profile=noise_profile_from(file.dng.numbers("NoiseProfile")) if file.dng else None,
             baseline_ev=file.baseline_ev(),
             tags=file.tags,
         )
@@ -135,7 +135,8 @@ def develop(path: Path, kind: str | None, min_side_px: int | None) -> NDArray[np
         raise Unusable("only three-colour RAW files can be developed; export it as JPEG or TIFF")
     if shading:
         balanced *= cv2.resize(cell_rgb(shading.gains((256, 256))), (width, height))
-    return render_srgb(balanced, (1, 1, 1), colour and colour.srgb_from_camera(neutral), gain, clip=65535)
+    matrix = colour.srgb_from_camera(neutral) if colour else None
+    return render_srgb(balanced, (1, 1, 1), matrix, gain, clip=65535)
 
 
 @contextmanager

@@ -95,7 +95,7 @@ def _as_rgb(values: NDArray) -> NDArray:
     channels = np.atleast_3d(values)
     if channels.shape[2] < 3:
         return cv2.cvtColor(np.ascontiguousarray(channels[..., 0]), cv2.COLOR_GRAY2RGB)
-    return np.require(channels[..., :3], requirements="CW")
+    return np.require(channels[..., :3], requirements=["C", "W"])
 
 
 def _describe(path: Path, kind: str | None) -> _Picture:

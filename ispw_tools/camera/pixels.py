@@ -1,5 +1,6 @@
 """Decode JPEG, PNG and TIFF files to arrays of their own bit depth, with colours in the file's order."""
 
+import io
 import re
 import struct
 from pathlib import Path
@@ -9,12 +10,14 @@ import numpy as np
 import simplejpeg
 import tifffile
 from numpy.typing import NDArray
+from PIL import Image
 
 from ispw_tools.camera.guards import COPY_AGAIN, Unusable, check_size, decoding
 from ispw_tools.camera.tiff import check_page, first_page
 
-# What libjpeg says when pixels are lost. It would carry on, and fill them with grey or garbage.
-_JPEG_DAMAGE = re.compile(r"premature end|bad \w+ code|instead of RST|before marker 0xd[0-79]", re.IGNORECASE)
+# libjpeg's complaints about headers that some cameras write. Any other means lost pixels, which it would
+# fill with grey or garbage.
+_JPEG_ODDITY = re.compile(r"before marker 0x(?!d[0-79])|SOS parameters|JFIF|Adobe|subsampling")
 _AS_STORED = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
 
 
@@ -25,8 +28,7 @@ def decode_jpeg(content: bytes, min_size: tuple[int, int] | None = None) -> NDAr
         return simplejpeg.decode_jpeg(content, min_width=width, min_height=height, strict=True)
     except ValueError as error:
         complaint = str(error)
-    # Some cameras write harmless oddities, or chroma layouts that only OpenCV decodes.
-    if not _JPEG_DAMAGE.search(complaint) or _is_padded(content, complaint):
+    if _JPEG_ODDITY.search(complaint) or _is_padded(content, complaint):
         rgb = cv2.imdecode(np.frombuffer(content, np.uint8), _AS_STORED)
         # Only the first complaint is told, so look for the grey that stands in for missing blocks.
         if rgb is not None and not (rgb[-1, -8:] == 128).all():
@@ -59,19 +61,22 @@ def decode_tiff(path: Path) -> NDArray:
             page.compression not in tifffile.TIFF.DECOMPRESSORS
             or page.photometric == tifffile.PHOTOMETRIC.PALETTE
         ):
-            return _decode_with_opencv(_as_stored(path.read_bytes(), page), "TIFF")
+            return _decode_with_libtiff(path.read_bytes(), page)
         if len(tiff.pages) == 4 and page.ndim == 2 and all(other.shape == page.shape for other in tiff.pages):
             return tiff.asarray(key=range(4))
         values = page.asarray()
         return np.moveaxis(values, 0, -1) if page.axes == "SYX" else values
 
 
-def _as_stored(content: bytes, page: tifffile.TiffPage) -> bytearray:
-    """A TIFF retagged so that OpenCV, whatever its flags, neither turns it nor multiplies it by its alpha."""
+def _decode_with_libtiff(content: bytes, page: tifffile.TiffPage) -> NDArray:
+    """For palettes, and LZW and JPEG data. OpenCV hides damage in 8-bit files; Pillow cuts 16 bits to 8."""
     retagged = bytearray(content)
-    for tag in filter(None, map(page.tags.get, ("Orientation", "ExtraSamples"))):
+    if tag := page.tags.get("Orientation"):  # both would turn the picture, whatever they are told
         struct.pack_into(page.parent.byteorder + "H", retagged, tag.valueoffset, 1)
-    return retagged
+    if page.bitspersample > 8:
+        return _decode_with_opencv(retagged, "TIFF")
+    with Image.open(io.BytesIO(retagged)) as image:
+        return np.array(image.convert("RGB") if image.mode == "P" else image)
 
 
 def _decode_with_opencv(content: bytes | bytearray, what: str) -> NDArray:

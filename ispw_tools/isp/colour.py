@@ -14,6 +14,7 @@ Matrix = tuple[float, ...]  # nine numbers, row by row
 D50_XYZ = np.array([0.3457, 0.3585, 0.2958]) / 0.3585
 D65_XYZ = np.array([0.3127, 0.3290, 0.3583]) / 0.3290
 _CONES_FROM_XYZ = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
+_WEAKEST_CONE = 0.08  # as a share of the strongest: about that of a black body at 2,000 K
 _IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
 
 
@@ -26,9 +27,7 @@ def xyz_from_rgb(primaries_xy: ArrayLike, white_xyz: NDArray) -> NDArray[np.floa
 
 def adapt(from_white_xyz: NDArray, to_white_xyz: NDArray) -> NDArray[np.float64]:
     """Bradford's matrix from XYZ under one white to XYZ under another."""
-    # Sodium light has next to no blue; the bound keeps its gain finite and positive.
-    target = _CONES_FROM_XYZ @ to_white_xyz
-    gains = 1 / np.clip(_CONES_FROM_XYZ @ from_white_xyz / target, 0.1, 10)
+    gains = (_CONES_FROM_XYZ @ to_white_xyz) / (_CONES_FROM_XYZ @ from_white_xyz)
     return np.linalg.inv(_CONES_FROM_XYZ) @ np.diag(gains) @ _CONES_FROM_XYZ
 
 
@@ -82,10 +81,10 @@ class ColourProfile:
             reference_from_camera = np.linalg.inv(self._camera_from_reference(weights))
             balanced = reference_from_camera * light / (reference_from_camera @ light)[:, None]
             return keeping_white(SRGB_FROM_XYZ_D50 @ _blend(forwards, weights) @ balanced)
-        xyz_from_balanced = np.linalg.inv(self._camera_from_xyz(weights)) * light
-        xyz_from_balanced /= xyz_from_balanced[1].sum()
-        adaptation = adapt(xyz_from_balanced.sum(axis=1), D65_XYZ)
-        return keeping_white(SRGB_FROM_XYZ @ adaptation @ xyz_from_balanced)
+        camera_from_xyz = self._camera_from_xyz(weights)
+        white_xyz = _adaptable(np.linalg.solve(camera_from_xyz, light))
+        xyz_from_balanced = np.linalg.inv(camera_from_xyz) * (camera_from_xyz @ white_xyz)
+        return keeping_white(SRGB_FROM_XYZ @ adapt(white_xyz, D65_XYZ) @ xyz_from_balanced)
 
     def temperature_k(self, neutral: Sequence[float] | NDArray) -> float:
         """The correlated colour temperature of a light given in camera RGB, from 1,000 to 15,000 K."""
@@ -144,6 +143,15 @@ def _blend(matrices: Sequence[Matrix | None], weights: NDArray) -> NDArray[np.fl
     return (weights @ np.array(matrices)).reshape(3, 3)
 
 
+def _adaptable(white_xyz: NDArray) -> NDArray:
+    """A light with just enough daylight mixed in for `adapt` to be stable; none for most lights.
+
+    Sodium lamps leave the blue cones near or below zero, and dividing by that gives a wild matrix.
+    """
+    cones = (_CONES_FROM_XYZ @ white_xyz) / (_CONES_FROM_XYZ @ D65_XYZ)
+    return white_xyz + D65_XYZ * max(0, (_WEAKEST_CONE * cones.max() - cones.min()) / (1 - _WEAKEST_CONE))
+
+
 def keeping_white(matrix: NDArray) -> NDArray[np.float64]:
     """A matrix with its rows scaled so that it takes (1, 1, 1) to (1, 1, 1)."""
     return matrix / matrix.sum(axis=1, keepdims=True)
@@ -170,13 +178,15 @@ def _correlated_temperature_k(xyz: NDArray) -> float:
 
 def srgb_encode(linear: NDArray) -> NDArray[np.float32]:
     """Linear light to sRGB values; both run from 0 to 1, and input outside that is clipped."""
-    linear = np.clip(linear, 0, 1, dtype=np.float32)
-    # The floor keeps the power off its slow path at 0, and makes the straight toe the lower of the two.
-    encoded = np.maximum(linear, 0.0031308) ** np.float32(1 / 2.4)
+    shape = np.shape(linear)
+    linear = np.clip(np.reshape(linear, (1, -1)), 0, 1, dtype=np.float32)
+    # With this floor, the straight toe is the lower of the two pieces exactly where it applies.
+    encoded = np.maximum(linear, 0.0031308)
+    cv2.pow(encoded, 1 / 2.4, dst=encoded)  # several times quicker than numpy's
     encoded *= 1.055
     encoded -= 0.055
     linear *= 12.92
-    return np.minimum(encoded, linear)
+    return np.minimum(encoded, linear, out=encoded).reshape(shape)
 
 
 def srgb_decode(encoded: NDArray) -> NDArray[np.float32]:

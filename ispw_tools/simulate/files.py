@@ -89,7 +89,7 @@ def write_dng(
             entries.append((code, "I", 1, value))
         else:
             entries.append(_rationals(code, float(value), signed=code == Base.ExposureBiasValue))
-    by_code = {int(code): (int(code), *rest) for code, *rest in [*entries, *extra_tags]}
+    by_code: dict[int, Any] = {int(code): (int(code), *rest) for code, *rest in [*entries, *extra_tags]}
     path.parent.mkdir(parents=True, exist_ok=True)
     tifffile.imwrite(
         path,

@@ -226,6 +226,34 @@ def test_other_truncated_pictures_are_refused(tmp_path, name, options):
     assert "truncated" in problem(path)
 
 
+@pytest.mark.parametrize("rgb", [RGB, RGB16])
+def test_damage_inside_an_lzw_tiff_is_refused(tmp_path, rgb):
+    content = bytearray(cv2.imencode(".tif", rgb)[1])
+    content[3000:3512] = b"\xff" * 512
+    (tmp_path / "a.tif").write_bytes(content)
+    assert "damaged" in problem(tmp_path / "a.tif")
+
+
+def test_a_jpeg_with_an_unusual_chroma_layout(tmp_path):
+    options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_411]
+    (tmp_path / "a.jpg").write_bytes(cv2.imencode(".jpg", RGB, options)[1])
+    np.testing.assert_array_equal(read_photo(tmp_path / "a.jpg"), Image.open(tmp_path / "a.jpg"))
+
+
+def test_a_profile_made_of_tables(tmp_path):
+    """This one swaps red and blue: curves, an eight-corner table to XYZ, and curves again."""
+    corners = np.indices((2, 2, 2)).reshape(3, -1).T[:, ::-1] @ np.linalg.inv(colour.SRGB_FROM_XYZ_D50).T
+    curves = np.tile(65535 * colour.srgb_decode(np.linspace(0, 1, 256)), 3)
+    table = b"mft2" + struct.pack(">4x3Bx9i2H", 3, 3, 2, *(65536 * np.eye(3, dtype=int).ravel()), 256, 2)
+    table += np.rint([*curves, *(32768 * corners).flat, *[0, 65535] * 3]).astype(">u2").tobytes()
+    header = struct.pack(">I4xI12s12x4s88xI", 144 + len(table), 0x02100000, b"scnrRGB XYZ ", b"acsp", 1)
+    profile = header + struct.pack(">4s2I", b"A2B0", 144, len(table)) + table
+    Image.fromarray(RGB).save(tmp_path / "a.png", icc_profile=profile)
+    assert cv2.absdiff(read_photo(tmp_path / "a.png"), RGB[..., ::-1]).mean() < 1
+    tifffile.imwrite(tmp_path / "a.tif", RGB16, iccprofile=profile)
+    assert "profile is not supported" in problem(tmp_path / "a.tif")
+
+
 def test_a_huge_picture_is_refused_from_its_header(tmp_path):
     path = write_jpeg(tmp_path / "a.jpg", RGB)
     content = path.read_bytes()

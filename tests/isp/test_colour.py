@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ispw_tools.isp import colour
@@ -58,6 +58,8 @@ def test_a_daylight_matrix_recovers_the_planted_colours():
 
 
 @given(st.floats(0.1, 3), st.floats(0.02, 2), st.booleans())
+@example(0.5, 0.0625, False)
+@example(1.0, 0.0625, False)
 def test_any_light_gives_a_moderate_matrix_that_keeps_white(red, blue, forward):
     matrix = profile(forward).srgb_from_camera((red, 1, blue))
     np.testing.assert_allclose(matrix.sum(axis=1), 1)
