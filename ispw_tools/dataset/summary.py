@@ -1,8 +1,11 @@
 """A crop dataset in a few numbers and lines, from its manifests."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import pyarrow as pa
 
 from ispw_tools.dataset.folder import DatasetFolder
 
@@ -14,7 +17,7 @@ _LISTED = 20
 class CropSummary:
     path: Path
     captures: dict[str, int]
-    """By status."""
+    """By status. Empty for an import that does not tell its crops' captures."""
     kept: dict[str, int]
     """Crops, by split."""
     rejected: dict[str, int]
@@ -33,23 +36,39 @@ class CropSummary:
         more = len(self.notes) - _LISTED
         lines = [*self.notes[:_LISTED], *([f"... and {more:,} more, in the report."] if more > 0 else [])]
         lines += [f"Cannot use {problem}" for problem in self.problems]
-        lines.append(f"Captures: {_counted(self.captures)}; {self.scenes:,} scene{'s' * (self.scenes != 1)}")
-        for name, counts in (("kept", self.kept), ("rejected", self.rejected)):
-            lines.append(f"Crops {name}: {sum(counts.values()):,}" + f" ({_counted(counts)})" * bool(counts))
+        if self.captures:
+            scenes = f"{self.scenes:,} scene{'s' * (self.scenes != 1)}"
+            lines.append(f"Captures: {_listed(self.captures)}; {scenes}")
+        lines += [f"Crops kept: {counted(self.kept)}", f"Crops rejected: {counted(self.rejected)}"]
         return "\n".join([*lines, f"Report: {self.report}"])
 
 
-def _counted(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"
+def counted(counts: Mapping[str, int]) -> str:
+    """As in "5 (3 train, 2 test)"."""
+    return f"{sum(counts.values()):,} ({_listed(counts)})" if counts else "0"
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def in_split_order(splits: Iterable[str]) -> list[str]:
+    found = set(splits)
+    return [*(split for split in SPLITS if split in found), *sorted(found - set(SPLITS))]
+
+
+def value_counts(column: pa.Array | pa.ChunkedArray, null: str = "") -> dict[str, int]:
+    """How often each text occurs. Nulls are counted under `null`."""
+    return {entry["values"] or null: entry["counts"] for entry in column.value_counts().to_pylist()}
 
 
 def summarise(dataset: DatasetFolder) -> CropSummary:
     kept: Counter[str] = Counter()
     rejected: Counter[str] = Counter()
     for batch in dataset.batches("crops", ["kept", "split", "reason"]):
-        for (is_kept, split, reason), count in Counter(zip(*batch.to_pydict().values(), strict=True)).items():
-            (kept if is_kept else rejected)[(split or "unsplit") if is_kept else reason] += count
-    columns = ["status", "detail", "raw_source", "target_source", "scene", "scale", "reference"]
+        kept.update(value_counts(batch["split"].filter(batch["kept"]), "unsplit"))
+        rejected.update(value_counts(batch["reason"].drop_null()))
+    columns = ["capture_id", "status", "detail", "raw_source", "target_source", "scene", "scale", "reference"]
     captures = dataset.rows("captures", columns)
     notes = []
     if small := [row["scale"] for row in captures if (row["scale"] or 1) < 0.95]:
@@ -60,15 +79,17 @@ def summarise(dataset: DatasetFolder) -> CropSummary:
     without = sum(row["reference"] == "raw" for row in captures)
     if dataset.info["settings"].get("phone_srgb") and without:
         notes.append(f"{without} of the captures have no usable phone JPEG, and were aligned to the RAW.")
+    if "imported" in dataset.info and not captures:
+        notes.append("The download does not tell which photo a crop is from, so its scenes are unknown.")
     notes += [
-        f"{row['raw_source'] or row['target_source']} is {row['status']}. {row['detail']}"
+        f"{row['raw_source'] or row['target_source'] or row['capture_id']} is {row['status']}. {row['detail']}"
         for row in captures
         if row["status"] in ("unpaired", "rejected")
     ]
     return CropSummary(
         dataset.root,
         dict(Counter(row["status"] for row in captures).most_common()),
-        {split: kept[split] for split in dict.fromkeys([*SPLITS, *kept]) if kept[split]},
+        {split: kept[split] for split in in_split_order(kept)},
         dict(rejected.most_common()),
         len({row["scene"] for row in captures if row["status"] == "paired"} - {None}),
         notes,
