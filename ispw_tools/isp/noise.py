@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import nnls
+from scipy.special import ndtri
 
 _BLOCK = 16  # cells a side
 _MOST_BLOCKS = 6000  # of each plane
@@ -13,7 +14,8 @@ _FLAT_SHARE = 0.2
 _MEDIAN_OF_MEAN_SQUARE = 0.9896  # of 64 unit normal values
 _LEAST_VARIANCE = 1e-10
 # A profile is believed while the measured variance is within these multiples of it. Texture can only add.
-_BELIEVED = (0.6, 2.0)
+_BELIEVED = (0.6, 2.5)
+_RAISED_FROM = 1.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,33 +39,42 @@ class Noise:
 def frame_noise(planes: NDArray[np.float32], profile: ArrayLike | None = None, clip: float = 1.0) -> Noise:
     """The noise of normalised (4, h, w) planes: their profile of four (shot, read), or else an estimate."""
     floor = float(planes.min())
-    levels, variances = _flat_variances(planes, floor, clip)
-    if profile is not None:
-        shot, read = np.asarray(profile, float).T
-        claimed = shot.mean() * levels + read.mean()
-        if np.isfinite(profile).all() and np.min(profile) >= 0 and (claimed > 0).all():
-            ratio = np.median(variances / claimed) if len(levels) else 1.0
-            if _BELIEVED[0] <= ratio <= _BELIEVED[1]:
-                return Noise(shot, np.maximum(read, _LEAST_VARIANCE), "profile", floor)
-    shot, read = _fit_line(levels, variances)
+    measured = [_flat_variances(plane, floor, clip) for plane in planes]
+    levels, variances = np.concatenate(measured, axis=1)
     origin = "estimated" if profile is None else "corrected"
-    return Noise(np.full(4, shot), np.full(4, max(read, _LEAST_VARIANCE)), origin, floor)
+    lines = np.array([_fit_line(levels, variances)] * 4)
+    if profile is not None:
+        claimed = np.asarray(profile, float)
+        if np.isfinite(claimed).all() and claimed.min() >= 0 and claimed.any(axis=1).all():
+            ratio = _ratio(claimed.mean(axis=0), levels, variances, 0.5)
+            if _BELIEVED[0] <= ratio <= _BELIEVED[1]:
+                origin, lines = "profile", claimed.copy()
+    # Noise that is told as lower than it is comes through as blotches, and phones scale colours unequally.
+    for line, points in zip(lines, measured, strict=True):
+        if (ratio := _ratio(line, points[0], points[1], 0.25)) > _RAISED_FROM:
+            line *= min(ratio, _BELIEVED[1])
+    return Noise(lines[:, 0], np.maximum(lines[:, 1], _LEAST_VARIANCE), origin, floor)
 
 
-def _flat_variances(planes: NDArray[np.float32], floor: float, clip: float) -> tuple[NDArray, NDArray]:
-    """Signal levels across the frame's range, and the variance of the flattest blocks at each.
+def _ratio(line: NDArray, levels: NDArray, variances: NDArray, quantile: float) -> float:
+    """How many times noisier than a line the measured points are; 1 if there are none."""
+    predicted = np.maximum(line[0] * levels + line[1], _LEAST_VARIANCE)
+    return float(np.quantile(variances / predicted, quantile)) if len(levels) else 1.0
+
+
+def _flat_variances(plane: NDArray[np.float32], floor: float, clip: float) -> tuple[NDArray, NDArray]:
+    """Signal levels across a plane's range, and the variance of the flattest blocks at each.
 
     Variance comes from a block's diagonal Haar detail and flatness from the rest of it. For white noise the
     two are independent, so choosing the flattest blocks does not choose the quietest.
     """
-    rows, columns = planes.shape[1] // _BLOCK, planes.shape[2] // _BLOCK
+    rows, columns = plane.shape[0] // _BLOCK, plane.shape[1] // _BLOCK
     step = int(np.sqrt(rows * columns / _MOST_BLOCKS)) + 1
-    tiled = planes[:, : rows * _BLOCK, : columns * _BLOCK].reshape(4, rows, _BLOCK, columns, _BLOCK)
-    blocks = tiled[:, ::step, :, ::step].swapaxes(2, 3).reshape(-1, _BLOCK, _BLOCK)
-    blocks = blocks[blocks.max(axis=(1, 2)) < clip]
-    unfloored = (blocks <= floor).mean(axis=(1, 2)) < 0.03
-    if unfloored.sum() > 0.05 * len(blocks):
-        blocks = blocks[unfloored]
+    tiled = plane[: rows * _BLOCK, : columns * _BLOCK].reshape(rows, _BLOCK, columns, _BLOCK)
+    blocks = tiled[::step, :, ::step].swapaxes(1, 2).reshape(-1, _BLOCK, _BLOCK)
+    floored = (blocks <= floor).mean(axis=(1, 2))
+    usable = (blocks.max(axis=(1, 2)) < clip) & (floored < 0.8)
+    blocks, floored = blocks[usable], floored[usable]
     if not len(blocks):
         return np.empty(0), np.empty(0)
 
@@ -72,11 +83,19 @@ def _flat_variances(planes: NDArray[np.float32], floor: float, clip: float) -> t
     texture = blocks.var(axis=(1, 2)) - variance / 4
     level = blocks.mean(axis=(1, 2))
     points = []
-    for alike in np.array_split(np.argsort(level), np.clip(len(level) // 40, 1, _LEVELS)):
+    for alike in np.array_split(np.argsort(level), np.clip(len(level) // 20, 1, _LEVELS)):
         flat = alike[np.argsort(texture[alike])[: int(_FLAT_SHARE * len(alike)) + 1]]
-        points.append((np.median(level[flat]), np.median(variance[flat]) / _MEDIAN_OF_MEAN_SQUARE))
+        measured = np.median(variance[flat]) / _MEDIAN_OF_MEAN_SQUARE
+        points.append((np.median(level[flat]), measured / _variance_left(floored[flat].mean())))
     levels, variances = np.array(points, float).T
     return np.maximum(levels, 0), np.maximum(variances, _LEAST_VARIANCE)
+
+
+def _variance_left(floored: float) -> float:
+    """The variance of unit normal noise of which this share is cut off, as some cameras do at black."""
+    above, z = 1 - floored, -ndtri(max(floored, 1e-9))
+    density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+    return float((z**2 + 1) * above + z * density - (z * above + density) ** 2)
 
 
 def _fit_line(levels: NDArray, variances: NDArray) -> tuple[float, float]:

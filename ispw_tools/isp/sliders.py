@@ -19,7 +19,8 @@ LIMITS = {"exposure": 5.0, "highlights": 100.0, "shadows": 100.0, "contrast": 10
 
 # Levels are log2(light / (1 - light)): stops in the shadows, and endless towards white.
 _PIVOT = -3.0
-_NIGHT_KEY_EV = float(np.log2(0.065))
+_NIGHT_KEY_EV = float(np.log2(0.075))
+_DULLEST_EV = -1.7  # the brightest parts are not darkened below this
 _BAND_PIXELS = 1 << 16
 
 
@@ -69,11 +70,12 @@ def automatic_sliders(toned: NDArray[np.uint16]) -> Sliders:
     """A start that still looks like night: the lit parts well under middle grey, and the darks left dark."""
     step = max(1, max(toned.shape) // 400)
     stops = np.log2(np.maximum(luminance(srgb_decode(np.ascontiguousarray(toned[::step, ::step]))), 1e-4))
-    exposure = np.clip(_NIGHT_KEY_EV - key_stops(stops), -1, 0.5)
-    dark_ev, bright_ev = np.quantile(stops, [0.1, 0.99]) + exposure
+    ends_ev = np.quantile(stops, [0.1, 0.99])
+    exposure = np.clip(max(_NIGHT_KEY_EV - key_stops(stops), _DULLEST_EV - ends_ev[1]), -1, 0)
+    dark_ev, bright_ev = ends_ev + exposure
     return Sliders(
         exposure=round(float(exposure), 2),
-        highlights=round(np.clip(25 * (-1 - bright_ev), -30, 40)),
-        shadows=round(np.clip(10 * (-7.5 - dark_ev), -20, 15)),
-        contrast=round(np.clip(8 * (7 - (bright_ev - dark_ev)), 0, 25)),
+        highlights=round(np.clip(30 * (-0.7 - bright_ev), -20, 50)),
+        shadows=round(np.clip(10 * (-7.5 - dark_ev), -20, 0)),
+        contrast=round(np.clip(8 * (7.5 - (bright_ev - dark_ev)), 10, 25)),
     )

@@ -20,9 +20,11 @@ _KNOTS_PER_EV = 3
 _KNOTS_EV = np.linspace(DARKEST_EV, 0, 1 - DARKEST_EV * _KNOTS_PER_EV)
 _BAND_PIXELS = 1 << 16  # worked on at a time, to stay in the processor's cache
 
-_KEY_EV = float(np.log2(0.11))  # where the lit part of a scene is brought to
-_GAIN_RANGE_EV = (0.3, 7.0)  # beyond this a frame holds only noise
-_COMPRESSION = 0.4  # the share taken off the contrast between regions; detail within them is kept
+_KEY_EV = float(np.log2(0.15))  # where the lit part of a scene is brought to
+_GAIN_RANGE_EV = (1.0, 8.0)
+_MOST_NOISE = 0.08  # the brightest that the sensor's dark noise may be made
+# The shares taken off the contrast between regions, below the key and above it. Detail within them is kept.
+_COMPRESSION = (0.35, 0.15)
 _MOST_LIFT_EV = 1.3
 _LEAST_SLOPE = 0.35
 
@@ -71,25 +73,31 @@ class ToneMap:
         return mapped
 
 
-def local_tone(srgb_linear: Floats) -> ToneMap:
+def local_tone(srgb_linear: Floats, dark_sigma: float = 2.0**DARKEST_EV) -> ToneMap:
     """The default operator: even out the pools of light, keep their detail, and leave white at white.
 
     A pixel's gain follows the neighbours within about a stop of it, so a lamp leaves no halo on the dark.
+    `dark_sigma` is the sensor's noise in darkness: it limits the gain, and what lies under it is not lifted.
     """
     light = luminance(srgb_linear)
     scale = min(1, 384 / max(light.shape))
     size = [max(1, round(side * scale)) for side in light.shape[::-1]]
     stops = _stops(np.asarray(cv2.resize(light, size, interpolation=cv2.INTER_AREA)))
     key_ev = key_stops(stops)
-    gain_ev = np.clip(_KEY_EV - key_ev, *_GAIN_RANGE_EV)
+    # A scene with nothing bright in it would look dull at the usual key.
+    brighter_ev = np.clip(key_ev - _KEY_EV + 0.3 - np.quantile(stops, 0.99), 0, 1.3)
+    gain_ev = np.clip(min(_KEY_EV - key_ev + brighter_ev, np.log2(_MOST_NOISE / dark_sigma)), *_GAIN_RANGE_EV)
 
     total, weight = (
         gaussian_filter(sums, (1.5, 1.5, 1.1 * _KNOTS_PER_EV)) for sums in _splat(stops, stops, 24)
     )
     doubt = 1e-3 * weight.max()  # a pixel that is like none of its neighbours is its own region
     region_ev = (total + doubt * _KNOTS_EV) / (weight + doubt)
-    lift_ev = _COMPRESSION * (key_ev - region_ev)
-    lift_ev = np.where(lift_ev > 0, _MOST_LIFT_EV * np.tanh(lift_ev / _MOST_LIFT_EV), lift_ev)
+    below_ev = key_ev - region_ev
+    lift_ev = (
+        _MOST_LIFT_EV * np.tanh(_COMPRESSION[0] * below_ev / _MOST_LIFT_EV) / (1 + dark_sigma / 2**region_ev)
+    )
+    lift_ev = np.where(below_ev > 0, lift_ev, _COMPRESSION[1] * below_ev)
     # Between two regions a curve could run downhill, which would draw a line along soft edges.
     rising = _LEAST_SLOPE * _KNOTS_EV
     exposed = 2 ** (np.maximum.accumulate(_KNOTS_EV + gain_ev + lift_ev - rising, axis=2) + rising)

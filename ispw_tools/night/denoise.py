@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ispw_tools.camera.records import Raw
 from ispw_tools.errors import UsageError
+from ispw_tools.isp.hot_pixels import remove_hot_pixels
 from ispw_tools.isp.mosaic import normalise, pack, red_xy, sites_yx
 from ispw_tools.isp.noise import Noise, frame_noise
 
@@ -63,6 +64,7 @@ def denoise_raw(
     if denoiser is None:
         return raw.mosaic_dn, noise
 
+    remove_hot_pixels(planes, noise)
     denoised = denoise_planes(planes, noise, denoiser)
     # Plain rounding would tint flat shadows that lie between two levels of a 10-bit file.
     dither = np.random.default_rng(0).random((2, *denoised.shape[1:]), np.float32)

@@ -17,7 +17,7 @@ from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.png import read_picture
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.colour import ColourProfile, linear_srgb, srgb_decode, srgb_quantise
-from ispw_tools.isp.mosaic import cell_rgb, demosaic, normalise, pack
+from ispw_tools.isp.mosaic import demosaic, normalise, pack
 from ispw_tools.isp.noise import Noise
 from ispw_tools.isp.orientation import Box, stored_box, upright, upright_size
 from ispw_tools.isp.shading import Shading
@@ -86,13 +86,9 @@ class Frame:
 
     def shrunk(self) -> Floats:
         """What `small` holds, made from the mosaic."""
-        if max(self.size) < 2 * SMALL_PX:
-            return shrink(self.camera_rgb((0, 0, *self.size)), SMALL_PX)
-        planes = np.stack([shrink(plane.astype(np.float32), SMALL_PX) for plane in self.planes_dn])
-        planes = normalise(planes, self.row["black_dn"], self.row["white_dn"])
-        if self._shading:
-            planes *= self._shading.gains((planes.shape[2], planes.shape[1]))
-        return upright(cell_rgb(planes), self.row["orientation"])
+        width, height = self.stored_size
+        rgb = demosaic(self._cells(0, 0, width, height)[1], self.row["cfa"])[:height, :width]
+        return upright(shrink(rgb, SMALL_PX), self.row["orientation"])
 
     def check_box(self, box: Sequence[int]) -> Box:
         """The box, if it is four whole numbers that lie in the picture."""
@@ -149,7 +145,8 @@ class Frame:
         """The frame's local tone curves: the built-in operator's, or those that imitate a model."""
         linear = self.balanced(light)
         if model is None:
-            return local_tone(linear)
+            dark_sigmas = np.sqrt(self.row["noise_read"])[[0, 1, 3]] / light * max(light) / self.clip
+            return local_tone(linear, float(dark_sigmas.mean()))
         answer = np.asarray(model(np.clip(linear, 0, 1)))
         if answer.shape != linear.shape or not np.isfinite(answer).all():
             raise UsageError(

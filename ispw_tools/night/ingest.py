@@ -2,20 +2,20 @@
 
 import io
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from loky import cpu_count
 from numpy.typing import NDArray
 
 from ispw_tools.align.features import shrink
 from ispw_tools.camera.folders import find_raws
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import MosaicDefaults, Raw
-from ispw_tools.dataset.files import file_checksum, fingerprint, write_atomic
+from ispw_tools.dataset.files import PARTIAL_SUFFIX, file_checksum, fingerprint, write_atomic
 from ispw_tools.dataset.folder import DatasetFolder, Row, building, located
 from ispw_tools.dataset.png import encode_jpeg, write_png
 from ispw_tools.dataset.splits import NIGHT_SHARES
@@ -60,11 +60,15 @@ def ingest(
     dataset keeps the one it has. A rerun does only what is new, changed or missing, and keeps all decisions.
     """
     raw_dir, defaults = Path(raw_dir).absolute(), defaults or MosaicDefaults()
-    paths = find_raws(raw_dir)
+    if not (paths := find_raws(raw_dir)):
+        raise UsageError(
+            f"{raw_dir} holds no RAW files. Name a folder of camera RAW files, or of PNG + JSON."
+        )
     with (
         building(out, "night", {"raw": raw_dir}) as dataset,
         frame_workers(len(paths), jobs, scheduler, progress) as workers,
     ):
+        sweep(dataset)
         survey = Survey(dataset.cache, workers)
         shots = survey.raws(raw_dir, paths, defaults)
         _adopt_folder(dataset, raw_dir, shots)
@@ -99,11 +103,16 @@ _NO_MATRIX = "has no colour matrix, so its colours will be pale. Add color_matri
 
 def frame_workers(frames: int, jobs: int | None, scheduler: str | None, progress: bool) -> Workers:
     """One worker a core, unless told; with fewer frames than that, each has several threads."""
-    cores = jobs or Workers().jobs
+    cores = jobs or cpu_count()
     processes = min(cores, max(frames, 1))
-    return Workers(
-        processes, scheduler, progress, threads=max(1, min(cores, os.cpu_count() or 1) // processes)
-    )
+    return Workers(processes, scheduler, progress, threads=max(1, min(cores, cpu_count()) // processes))
+
+
+def sweep(dataset: DatasetFolder) -> None:
+    """Remove the halves of pictures that a killed run left. Needs the dataset's lock."""
+    for folder in ("denoised", "previews", "toned", "targets"):
+        for leftover in dataset.file(folder).glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
 
 
 def make_frames(frames: Iterable[Frame], workers: Workers, denoiser: Model) -> tuple[int, dict[str, str]]:
@@ -165,7 +174,7 @@ def _source_row(shot: Shot) -> Row:
 
 def _receipt(frame: Frame, denoiser: Model) -> Receipt:
     key = fingerprint(frame.row["source_version"], denoiser.name)
-    return Receipt(frame.dataset.cache / "frames" / f"{frame.id}.json", key, frame.dataset.root)
+    return Receipt(frame.dataset.file(f"receipts/{frame.id}-denoised.json"), key, frame.dataset.root)
 
 
 def _make_frame(denoiser: Model, frame: Frame) -> Row | SourceError:
@@ -218,9 +227,12 @@ def _previews(frame: Frame, raw: Raw, denoised: NDArray[np.uint16]) -> dict[str,
     frame.hold(small=halves.astype(np.float32))
     green = frame.small[::3, ::3, 1]
     middle, bright = np.maximum(np.quantile(green, (0.5, 0.97)), 1e-4)
+    dark_sigma = frame.row["noise_read"][1] ** 0.5
     frame.row["brightness"] = float(green.mean())
     frame.row["gray_world"] = list(gray_world(frame.small, 0.98 * frame.clip))
-    frame.row["preview_gain"] = float(min(max(0.7 / bright, 0.03 / middle), 0.18 / middle, 256))
+    frame.row["preview_gain"] = float(
+        min(max(0.7 / bright, 0.03 / middle), 0.18 / middle, 0.2 / dark_sigma, 256)
+    )
     preview, stored = frame.plain(), io.BytesIO()
     np.save(stored, halves)
 

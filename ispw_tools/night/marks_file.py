@@ -4,12 +4,12 @@ import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ispw_tools.dataset.files import write_atomic
 from ispw_tools.dataset.folder import open_dataset
+from ispw_tools.dataset.spreadsheets import read_spreadsheet
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.jobs import Crashed
 from ispw_tools.night.frames import Frame, FrameNames, load_frames
@@ -19,14 +19,9 @@ from ispw_tools.night.marks import Mark, assess, load_marks, mark_decision
 DEFAULT_ANNOTATOR = "imported"
 _BOX = ("x", "y", "width", "height")
 _COLUMNS = ("image", *_BOX, "annotator", "skip")
-_MOST_BYTES = 50_000_000
 _FAULTS_SHOWN = 20
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-
-
-class MarksError(UsageError):
-    """A marks file has rows that cannot be used."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +42,7 @@ def import_marks(
     jobs: int | None = None,
     progress: bool = False,
 ) -> ImportedMarks:
-    """Store a table's marks and measure them. If any row is wrong, raise `MarksError` and store nothing.
+    """Store a table's marks and measure them. If any row is wrong, raise `UsageError` and store nothing.
 
     An annotator's rows on a frame replace that annotator's earlier mark on it, which stays in the history.
     `annotator` is for the rows that name none.
@@ -56,7 +51,8 @@ def import_marks(
     frames = load_frames(dataset)
     names, faults = FrameNames(list(frames.values())), []
     marks: dict[tuple[Frame, str], Mark] = defaultdict(Mark)
-    for number, cells in _rows(table):
+    for number, cells in read_spreadsheet(table, _COLUMNS[:5], _COLUMNS[5:]):
+        cells = {column: _unguarded(text) for column, text in cells.items()}
         try:
             key = names.find(cells["image"]), cells["annotator"] or annotator or DEFAULT_ANNOTATOR
             mark = _extended(marks[key], cells)
@@ -67,7 +63,7 @@ def import_marks(
     if len(faults) > _FAULTS_SHOWN:
         faults[_FAULTS_SHOWN:] = [f"  and {len(faults) - _FAULTS_SHOWN} more"]
     if faults or not marks:
-        raise MarksError(
+        raise UsageError(
             "\n".join([f"Nothing was imported from {table}:", *(faults or ["  it has no marks."])])
         )
 
@@ -128,35 +124,6 @@ def _pixels(column: str, text: str) -> int:
     if not re.fullmatch(r"[+-]?\d{1,9}([.,]\d*)?", text):
         raise UsageError(f"{column} is {text[:40] or 'empty'}. Give a number of pixels.")
     return round(float(text.replace(",", ".")))
-
-
-def _rows(table: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows under the header that are not blank, numbered as a spreadsheet shows them."""
-    try:
-        if table.stat().st_size > _MOST_BYTES:
-            raise MarksError(f"{table} is over {_MOST_BYTES // 10**6} MB. Check that it is the marks file.")
-        text = table.read_text("utf-8-sig")
-        tables = [
-            list(csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True)) for mark in ",;\t"
-        ]
-    except (OSError, UnicodeDecodeError, csv.Error) as error:
-        raise MarksError(f"{table} cannot be read ({error}). Name a file saved as CSV in UTF-8.") from None
-    for rows in tables:
-        for start, row in enumerate(rows):
-            header = [cell.strip().lower() for cell in row]
-            if all(header.count(name) == 1 for name in ("image", *_BOX)):
-                for number, cells in enumerate(rows[start + 1 :], start + 2):
-                    if any(map(str.strip, cells[len(header) :])):
-                        raise MarksError(
-                            f"{table}, row {number}, has more cells than the header. Correct it."
-                        )
-                    named = dict(zip(header, map(str.strip, cells), strict=False))
-                    if any(named.values()) and cells != row:
-                        yield number, {name: _unguarded(named.get(name, "")) for name in _COLUMNS}
-                return
-    raise MarksError(
-        f"{table} has no header with the columns image, x, y, width and height, once each. Add it."
-    )
 
 
 def _guarded(text: str) -> str:

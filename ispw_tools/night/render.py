@@ -23,7 +23,7 @@ from ispw_tools.isp.sliders import Sliders, automatic_sliders, finish
 from ispw_tools.jobs import Crashed
 from ispw_tools.metrics import angular_error
 from ispw_tools.night.frames import THUMBNAIL_PX, Frame, Light, load_frames
-from ispw_tools.night.ingest import frame_workers, make_frames
+from ispw_tools.night.ingest import frame_workers, make_frames, sweep
 from ispw_tools.night.marks import Assessment, assess, latest, load_sliders
 from ispw_tools.night.plugins import Choice, Model, choose_model, stored_model
 from ispw_tools.night.receipts import Receipt
@@ -79,11 +79,11 @@ def render(
         if auto_illuminant is False:
             standing = dataset.decisions.values("automatic_illuminant")
             dataset.decisions.record("automatic_illuminant", dict.fromkeys(standing))
+        sweep(dataset)
         outcomes = {}
         with frame_workers(len(frames), jobs, scheduler, progress) as workers:
-            restored, problems = make_frames(frames.values(), workers, stored_model(dataset, "denoiser"))
-            if restored:
-                dataset.write_rows("frames", (frame.row for frame in frames.values()))
+            _, problems = make_frames(frames.values(), workers, stored_model(dataset, "denoiser"))
+            _store_rows(dataset, frames)
             whole = [frame for frame in frames.values() if frame.id not in problems]
             for frame, result in workers.map(partial(_label, model, auto_illuminant), whole, "Rendering"):
                 if isinstance(result, Crashed):
@@ -115,6 +115,15 @@ def srgb_chunks() -> dict[bytes, bytes]:
     # The profile is dated now, which would make every render of a picture a different file.
     profile[24:36] = np.array([2000, 1, 1, 0, 0, 0], ">u2").tobytes()
     return {b"iCCP": b"sRGB\0\0" + zlib.compress(profile)}
+
+
+def _store_rows(dataset: DatasetFolder, frames: dict[str, Frame]) -> None:
+    """A frame that was made again, by this run or by an ingest that was stopped, may have new facts."""
+    rows = dataset.rows("captures")
+    dataset.write_rows(
+        "captures", (frames[key].row if (key := row["capture_id"]) in frames else row for row in rows)
+    )
+    dataset.write_rows("frames", (frame.row for frame in frames.values()))
 
 
 def _warnings(outcome: _Outcome) -> list[str]:
@@ -185,7 +194,7 @@ def _pictures(frame: Frame, light: Light, model: Model) -> tuple[Row, bool]:
     dataset, toned = frame.dataset, None
 
     def receipt(stage: str, *inputs: object) -> Receipt:
-        return Receipt(dataset.cache / stage / f"{frame.id}.json", fingerprint(*inputs), dataset.root)
+        return Receipt(dataset.file(f"receipts/{frame.id}-{stage}.json"), fingerprint(*inputs), dataset.root)
 
     tone_receipt = receipt("toned", frame.row["frame_key"], light, model.name)
     if not (tone := tone_receipt.result()):
@@ -199,12 +208,12 @@ def _pictures(frame: Frame, light: Light, model: Model) -> tuple[Row, bool]:
 
     (sliders, sliders_revision), edit = load_sliders(frame), latest(frame, "edit")
     if edit.value and (sliders is None or edit.revision > sliders_revision):
-        target = _edited_target(frame, light, edit.value, receipt("targets", edit.value["sha256"]))
+        target = _edited_target(frame, light, edit.value, receipt("target", edit.value["sha256"]))
         return tone | target, toned is not None
     columns = tone | {"target_by": "sliders" if sliders else "automatic", "target_stale": False}
     columns |= asdict(sliders) if sliders else {}
     sliders = Sliders(**{name: columns[name] for name in asdict(Sliders())})
-    target_receipt = receipt("targets", tone["toned_sha256"], sliders)
+    target_receipt = receipt("target", tone["toned_sha256"], sliders)
     if not (target := target_receipt.result()):
         toned = read_picture(dataset.file(tone["toned_path"])) if toned is None else toned
         finished, relative = finish(toned, sliders), f"targets/{frame.id}.png"
