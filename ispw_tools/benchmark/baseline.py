@@ -34,11 +34,20 @@ def classical_render(
     return srgb_encode(linear_srgb(demosaic(planes, cfa), light, srgb_from_camera, gain, clip))
 
 
+def exposure_gain(brightness: float, night: bool = False) -> float:
+    """The gain for a frame whose mean green is `brightness`, as in the `captures` manifest.
+
+    By day it lifts the frame towards middle grey: by up to a stop, which is what phones hold back for
+    highlights, or by half the way in stops if that is more. All the way would burn out a dark scene.
+    """
+    wanted = min(max((_NIGHT_GREY if night else _MIDDLE_GREY) / max(brightness, 1e-6), 1), 32)
+    return wanted if night else max(min(wanted, 2), wanted**0.5)
+
+
 def render_sample(sample: Sample, planes: NDArray) -> NDArray[np.float32]:
     """`classical_render` of a sample's `planes()` planes with its camera's colour, in its target's shape."""
     camera = sample.camera
-    brightness = camera.get("brightness") or float(planes[1].mean())
-    gain = np.clip((_NIGHT_GREY if sample.is_frame else _MIDDLE_GREY) / max(brightness, 1e-6), 1, 32)
+    gain = exposure_gain(camera.get("brightness") or float(planes[1].mean()), night=sample.is_frame)
     light = camera.get("neutral") or estimate_light(sample, planes)
     picture = classical_render(planes, light, camera.get("srgb_from_camera"), gain, _clip(sample), sample.cfa)
     if not sample.is_frame:

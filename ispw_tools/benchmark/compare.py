@@ -1,12 +1,10 @@
 """Score entries on one split of a dataset, and write the comparison."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import combinations
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ispw_tools.benchmark.baseline import with_surveyed_light
@@ -19,23 +17,21 @@ from ispw_tools.benchmark.entries import (
     named,
     saved_pictures,
 )
-from ispw_tools.benchmark.intervals import Estimate, estimate
 from ispw_tools.benchmark.page import write_benchmark_page
-from ispw_tools.benchmark.protocols import ALIGNED, METRICS, PSNR_LIMIT_DB, Protocol, protocol_named
-from ispw_tools.benchmark.results import Difference, Results, Scored, published_scores
+from ispw_tools.benchmark.protocols import METRICS, Protocol, protocol_named
+from ispw_tools.benchmark.results import Results, published_scores
 from ispw_tools.benchmark.samples import Sample, load_samples
 from ispw_tools.benchmark.scoring import Scores, Task, score_tasks
+from ispw_tools.benchmark.summary import columns_of, difference_of, notes_on, per_sample_table, summary_of
 from ispw_tools.benchmark.tables import as_latex, as_markdown
 from ispw_tools.dataset.files import atomic_path, write_atomic, write_json
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.jobs import Crashed, Workers
-from ispw_tools.metrics import MS_SSIM_MIN_SIDE, angular_statistics
 
 _UNITS = {"crops": "crops", "wholes": "whole frames", "labels": "frames"}
 _CROPS_A_TASK = 8
 _FAULTS_SHOWN = 20
-_FEW_CAPTURES = 10
 
 
 class PredictionError(IspwError):
@@ -93,7 +89,7 @@ def benchmark(
     entries = [entry for entry in entries if not entry.faults]
     if not entries:
         raise PredictionError("\n".join(faults))
-    columns = {entry.name: _columns(samples, scores[entry.name]) for entry in entries}
+    columns = {entry.name: columns_of(samples, scores[entry.name]) for entry in entries}
     if idle := [name for name, own in columns.items() if not own]:
         raise UsageError(
             f"{idle[0]} and this split have nothing to compare by {', '.join(sorted(wanted))}. Check "
@@ -107,15 +103,15 @@ def benchmark(
         samples=len(samples),
         captures=len({sample.capture for sample in samples}) if known else None,
         protocol=conventions,
-        entries=[_summary(entry, samples, columns[entry.name]) for entry in entries],
-        differences=[_difference(samples, columns, *pair) for pair in combinations(columns, 2)],
+        entries=[summary_of(entry, samples, columns[entry.name]) for entry in entries],
+        differences=[difference_of(samples, columns, *pair) for pair in combinations(columns, 2)],
         published=papers,
         notes=[
-            *_notes(samples, list(columns.values()), wanted, known),
+            *notes_on(samples, list(columns.values()), wanted, known),
             *(n for e in entries for n in e.notes),
         ],
         faults=faults,
-        per_sample=_per_sample(samples, columns, conventions),
+        per_sample=per_sample_table(samples, columns, conventions),
         folder=folder,
     )
     with atomic_path(folder / "scores.parquet") as partial_path:
@@ -178,80 +174,3 @@ def _fault_lines(entry: Entry) -> list[str]:
     more = len(entry.faults) - _FAULTS_SHOWN
     lines = [*sorted(entry.faults)[:_FAULTS_SHOWN], *[f"... and {more:,} more."] * (more > 0)]
     return [f"{entry.name} is not scored, since no sample is left out of a mean:\n  " + "\n  ".join(lines)]
-
-
-Columns = dict[str, np.ndarray]
-"""One entry's values by metric, in the samples' order; NaN where a sample has no truth for the metric."""
-
-
-def _columns(samples: list[Sample], scores: dict[str, Scores]) -> Columns:
-    columns = {
-        metric: np.array([scores[sample.id].get(metric, np.nan) for sample in samples])
-        for metric in (*METRICS, "valid_share")
-    }
-    # A mean over only the pictures that are large enough would be of another set.
-    if np.isnan(columns["ms_ssim"][[bool(sample.target) for sample in samples]]).any():
-        del columns["ms_ssim"]
-    return {metric: values for metric, values in columns.items() if not np.isnan(values).all()}
-
-
-def _estimates(samples: list[Sample], columns: Columns) -> dict[str, Estimate]:
-    captures = np.array([sample.capture for sample in samples])
-    known = {metric: ~np.isnan(columns[metric]) for metric in METRICS if metric in columns}
-    return {metric: estimate(columns[metric][has], captures[has]) for metric, has in known.items()}
-
-
-def _summary(entry: Entry, samples: list[Sample], columns: Columns) -> Scored:
-    angles = columns.get("angular_error")
-    angular = None if angles is None else angular_statistics(angles[~np.isnan(angles)])
-    return Scored(entry.name, _estimates(samples, columns), angular, entry.cost)
-
-
-def _difference(samples: list[Sample], columns: dict[str, Columns], first: str, second: str) -> Difference:
-    shared = columns[first].keys() & columns[second].keys()
-    differences = {metric: columns[first][metric] - columns[second][metric] for metric in shared}
-    return Difference(first, second, _estimates(samples, differences))
-
-
-def _notes(
-    samples: list[Sample], columns: list[Columns], wanted: set[str], captures_known: bool
-) -> Iterator[str]:
-    count = len({sample.capture for sample in samples})
-    pictured = sum(bool(sample.target) for sample in samples)
-    if samples[0].manifest == "wholes":
-        yield "Only pixels that each frame's mask trusts count."
-    if samples[0].is_frame and pictured and wanted & ALIGNED:
-        yield "These targets were rendered from their RAWs, so no flow is applied."
-    if 0 < pictured < len(samples):
-        yield f"{pictured:,} of the frames have a target; picture scores are over those."
-    if count == 1:
-        yield "One capture gives no interval."
-    elif not captures_known:
-        yield (
-            "In brackets: 95% intervals from resampling crops. Their captures are not known, so the "
-            "intervals are too narrow if crops share one."
-        )
-    else:
-        few = "; so few make them too narrow" * (count < _FEW_CAPTURES)
-        yield f"In brackets: 95% intervals from resampling the {count:,} captures{few}."
-    if "ms_ssim" in wanted and pictured and not any("ms_ssim" in own for own in columns):
-        yield f"MS-SSIM needs pictures with sides of {MS_SSIM_MIN_SIDE} pixels."
-    if any((own[metric] == PSNR_LIMIT_DB).any() for own in columns for metric in own if "psnr" in metric):
-        yield f"An exact prediction counts as {PSNR_LIMIT_DB:g} dB."
-
-
-def _per_sample(samples: list[Sample], columns: dict[str, Columns], protocol: Protocol) -> pa.Table:
-    identity = {
-        "sample_id": [sample.id for sample in samples],
-        "name": [sample.name for sample in samples],
-        "capture_id": pa.array([sample.row["capture_id"] for sample in samples], pa.string()),
-        "protocol": [protocol.name] * len(samples),
-    }
-    tables = [
-        pa.table(
-            {"entry": [entry] * len(samples), **identity}
-            | {metric: pa.array(values, mask=np.isnan(values)) for metric, values in own.items()}
-        )
-        for entry, own in columns.items()
-    ]
-    return pa.concat_tables(tables, promote_options="default")

@@ -16,7 +16,7 @@ from ispw_tools.isp.mosaic import normalise
 from ispw_tools.isp.shading import Shading
 from ispw_tools.training.inputs import Sensor
 
-_CAMERA = ("black_dn", "white_dn", "clip_dn", "neutral", "srgb_from_camera", "shading", "brightness")
+_CAMERA = ("black_dn", "white_dn", "clip_dn", "neutral", "srgb_from_camera", "shading", "brightness", "scene")
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,13 @@ class Sample:
 
     @property
     def is_frame(self) -> bool:
-        """A night frame. Its target was rendered from its own RAW, so the two are aligned already."""
+        """Whether it is a night frame."""
         return self.manifest == "labels"
+
+    @property
+    def is_aligned(self) -> bool:
+        """A whole frame's target is densely aligned already, and a night frame's is its own RAW's render."""
+        return self.manifest != "crops"
 
     def planes(self) -> NDArray[np.float32]:
         """(4, h, w), from 0 at black to 1 at white, after lens shading. An odd side is made even.

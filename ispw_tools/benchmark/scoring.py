@@ -67,7 +67,7 @@ class Scorer:
         mask = np.atleast_3d(read_picture(self.sample.mask))[..., 0]
         if mask.shape != self.target.shape[:2]:
             raise SourceError(self.sample.mask, "is not of its target's size. Build it again.")
-        return mask > mask.max() // 2
+        return mask > mask.max() // 2  # 255 in ours, and perhaps 1 in an imported one
 
     @cached_property
     def aligned_with_raw(self) -> tuple[NDArray, NDArray]:
@@ -104,14 +104,12 @@ class Scorer:
 
     def _picture_scores(self, prediction: NDArray, wanted: set[str]) -> Scores:
         covariance = self.protocol.sample_covariance
-        # A whole frame's target has parts that the camera never saw. A crop is scored as it is stored.
-        counted = self.trusted if self.sample.manifest == "wholes" else None
         aligned = {metric.removesuffix("_aligned") for metric in wanted & ALIGNED}
-        if self.sample.is_frame:
-            scores = picture_scores(prediction, self.target, None, wanted | aligned, covariance)
+        if self.sample.is_aligned:
+            scores = picture_scores(prediction, self.target, self.trusted, wanted | aligned, covariance)
             scores |= {f"{metric}_aligned": scores[metric] for metric in aligned}
             return {metric: score for metric, score in scores.items() if metric in wanted}
-        scores = picture_scores(prediction, self.target, counted, wanted, covariance)
+        scores, counted = picture_scores(prediction, self.target, None, wanted, covariance), None
         if not aligned:
             return scores
         if self.protocol.aligns_with == "raw":

@@ -1,6 +1,7 @@
 """The results as tables, for the terminal, Markdown, LaTeX and the page."""
 
 import re
+import shutil
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -12,7 +13,6 @@ from ispw_tools.benchmark.results import Results
 _NOTHING = "–"
 _COSTS = {"parameters": ("Parameters (M)", 1e6), "flops": ("GFLOPs", 1e9), "time_ms": ("Time (ms)", 1)}
 _ANGULAR = ("Mean", "Median", "Trimean", "Best 25%", "Worst 25%")
-_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -96,17 +96,25 @@ def _plain(methods: Mapping[str, Mapping[str, float | None]]) -> tuple[list[str]
     return header, [[Cell(name), *(cell(key, row.get(key)) for key in keys)] for name, row in methods.items()]
 
 
-def as_text(results: Results) -> str:
-    """For a terminal. Each interval is under its score."""
+def as_text(results: Results, width: int | None = None) -> str:
+    """For a terminal, by default of this one's width. Each interval is under its score."""
+    width = width or shutil.get_terminal_size((125, 0)).columns
     blocks = []
     for table in tables_of(results):
         lines = [table.header]
         for row in table.rows:
             lines += filter(any, ([cell.text for cell in row], [cell.interval for cell in row]))
-        name_width, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-        grid = ["  ".join([name.ljust(name_width), *map(str.rjust, rest, widths)]) for name, *rest in lines]
-        rule = "-" * len(grid[0])
-        blocks.append([table.title, rule, grid[0], rule, *grid[1:], rule, *textwrap.wrap(table.note, _WIDTH)])
+        names, *columns = zip(*lines, strict=True)
+        start = [name.ljust(max(map(len, names))) for name in names]
+        grids = [start]
+        for column in columns:
+            cells = [cell.rjust(2 + max(map(len, column))) for cell in column]
+            if grids[-1] != start and len(grids[-1][0] + cells[0]) > width:
+                grids.append(start)  # the columns that do not fit go underneath
+            grids[-1] = [line + cell for line, cell in zip(grids[-1], cells, strict=True)]
+        rule = "-" * max(len(grid[0]) for grid in grids)
+        body = [line for header, *rest in grids for line in (rule, header, rule, *rest)]
+        blocks.append([table.title, *body, rule, *textwrap.wrap(table.note, min(width, 100))])
     return _joined(blocks)
 
 

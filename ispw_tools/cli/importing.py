@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ispw_tools.cli.options import DatasetArgument, say
+from ispw_tools.cli.options import DatasetArgument, Jobs, say
 
 if TYPE_CHECKING:
     from ispw_tools.curate.importing import Imported
@@ -42,6 +42,7 @@ def import_command(
     ] = None,
     black: Annotated[float | None, typer.Option(help="The sensor's black level.")] = None,
     white: Annotated[float | None, typer.Option(help="The sensor's white level.")] = None,
+    jobs: Jobs = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what matches; write nothing.")] = False,
 ) -> None:
     """Make a dataset of a download, without copying its pictures.
@@ -70,6 +71,7 @@ def import_command(
         cfa=cfa,
         black_dn=black,
         white_dn=white,
+        jobs=jobs,
         progress=True,
     )
     _describe(imported)

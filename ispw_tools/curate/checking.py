@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ from PIL import Image
 from ispw_tools.curate.matching import Key
 from ispw_tools.dataset.folder import Kind
 from ispw_tools.errors import SourceError
+from ispw_tools.jobs import Crashed, Workers
 
+_BATCH = 1000
 _ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
 _PARTNERS = {"raw": "no_raw", "target": "no_target", "mask": "no_mask"}
 ABSENCES = {*_PARTNERS.values(), "no_illuminant", "unlisted"}
@@ -43,8 +46,32 @@ class Item:
             self.reason, self.detail = reason, detail
 
 
-def checked_item(source: Path, kind: Kind, key: Key, found: Mapping[str, Sequence[str]]) -> Item:
-    """The sample made of the files `found` for each role."""
+def checked_items(
+    source: Path, kind: Kind, found: Mapping[str, Mapping[Key, list[str]]], jobs: int | None, progress: bool
+) -> list[Item]:
+    """A sample for each name among the files `found` for each role, in the order of the names."""
+    keys = sorted(set().union(*found.values()), key=Key.order)
+    samples = [(key, {role: found[role].get(key, []) for role in found}) for key in keys]
+    check = partial(_checked_batch, source, kind)
+    if len(samples) <= _BATCH:  # done before a worker would have started
+        return check(samples)
+    items: dict[Key, Item] = {}
+    with Workers(jobs, progress=progress) as workers:
+        batches = [samples[start : start + _BATCH] for start in range(0, len(samples), _BATCH)]
+        for batch, checked in workers.map(check, batches, "Checking, in thousands"):
+            if isinstance(checked, Crashed):
+                raise SourceError(
+                    source, f"a file from {batch[0][0].label} on crashed its reader. Download it again."
+                )
+            items |= {item.key: item for item in checked}
+    return [items[key] for key in keys]
+
+
+def _checked_batch(source: Path, kind: Kind, samples: list[tuple[Key, dict[str, list[str]]]]) -> list[Item]:
+    return [_checked_item(source, kind, key, found) for key, found in samples]
+
+
+def _checked_item(source: Path, kind: Kind, key: Key, found: Mapping[str, Sequence[str]]) -> Item:
     item = Item(key, {role: min(paths) for role, paths in found.items() if paths})
     for role, paths in found.items():
         if not paths:

@@ -12,11 +12,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
-from tqdm import tqdm
 
 from ispw_tools.benchmark.illuminants import read_illuminants
 from ispw_tools.camera.records import MosaicDefaults
-from ispw_tools.curate.checking import ABSENCES, Item, checked_item
+from ispw_tools.curate.checking import ABSENCES, Item, checked_items
 from ispw_tools.curate.layouts import Layout, load_layout
 from ispw_tools.curate.matching import Key, Pattern, read_split_lists
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row, building, located, writing
@@ -62,6 +61,7 @@ def import_dataset(
     cfa: str | None = None,
     black_dn: float | None = None,
     white_dn: float | None = None,
+    jobs: int | None = None,
     progress: bool = False,
 ) -> Imported:
     """Make a dataset at `out` of the files in `source`; with None, only find what matches.
@@ -79,11 +79,7 @@ def import_dataset(
     patterns = _patterns(chosen)
     found = {role: pattern.find(folder) for role, pattern in patterns.items()}
     matched = {role: (patterns[role].text, sum(map(len, found[role].values()))) for role in found}
-    keys = sorted(set().union(*found.values()), key=Key.order)
-    items = [
-        checked_item(folder, chosen.kind, key, {role: found[role].get(key, []) for role in found})
-        for key in tqdm(keys, "Checking", disable=None if progress else True, unit="", leave=False)
-    ]
+    items = checked_items(folder, chosen.kind, found, jobs, progress)
     notes = _assign_splits(items, split_lists or {})
     if chosen.illuminants:
         matched["illuminants"] = _assign_illuminants(items, folder, chosen.illuminants)
@@ -146,7 +142,7 @@ def _assign_splits(items: list[Item], lists: Mapping[str, Path]) -> list[str]:
     if in_folders and lists:
         raise UsageError("The folders ({split}) already give the splits. Drop the split lists.")
     listed = read_split_lists(lists)
-    splits_of_capture = defaultdict(set)
+    splits_of_capture: dict[str, set[str]] = defaultdict(set)
     for item in items:
         names = (item.key.label, item.key.capture, *(Path(path).stem for path in item.paths.values()))
         named = {listed[name] for name in names if name in listed}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ispw_tools.benchmark.baseline import classical_render
+from ispw_tools.benchmark.baseline import classical_render, exposure_gain
 from ispw_tools.benchmark.compare import benchmark
 from ispw_tools.benchmark.entries import named
 from ispw_tools.benchmark.illuminants import read_illuminants
@@ -43,6 +43,11 @@ def test_classical_render_of_a_flat_colour():
     assert picture.shape == (8, 12, 3)
     assert picture == pytest.approx(np.broadcast_to([0.9063, 0.6652, 0.4845], (8, 12, 3)), abs=1e-3)
     assert classical_render(planes) == pytest.approx(0.4845, abs=1e-3)
+
+
+def test_exposure_lifts_a_dark_scene_without_burning_it():
+    assert [exposure_gain(level) for level in (0.4, 0.12, 0.06, 0.02)] == pytest.approx([1, 1.5, 2, 3])
+    assert exposure_gain(0.005, night=True) == pytest.approx(8)
 
 
 def test_the_stored_mask_limits_the_aligned_pixels():
@@ -110,6 +115,8 @@ def test_tables_and_page(shoot, tmp_path):
     assert f"**{score.mean:.2f}**" in markdown
     assert r"\textless{}b\textgreater{}a\_b\textbar{}50\% \& \textbackslash{}x &" in latex
     assert latex.isascii()
+    assert max(map(len, as_text(results, 80).splitlines())) <= 80
+    assert as_text(results, 80).count("[") == as_text(results, 200).count("[") == 18
     assert name not in page and "&lt;b&gt;a_b" in page
     scores = results.per_sample.to_pandas().query("entry == @name")
     assert (

@@ -73,6 +73,12 @@ def test_zrr_keeps_its_splits_and_copies_nothing(zrr, tmp_path, capsys):
     assert "15 are 16×16, not the published 448×448" in said
 
 
+def test_workers_find_the_same(zrr, monkeypatch):
+    alone = import_dataset("zrr", zrr, None)
+    monkeypatch.setattr("ispw_tools.curate.checking._BATCH", 4)
+    assert import_dataset("zrr", zrr, None, jobs=2) == alone
+
+
 def test_a_gap_in_a_partial_download_shifts_no_pair(zrr, tmp_path):
     (zrr / "train/canon/2.jpg").unlink()
     (zrr / "train/huawei_raw/7.png").unlink()
