@@ -82,7 +82,8 @@ def summarise(dataset: DatasetFolder) -> CropSummary:
     if "imported" in dataset.info and not captures:
         notes.append("The download does not tell which photo a crop is from, so its scenes are unknown.")
     notes += [
-        f"{row['raw_source'] or row['target_source'] or row['capture_id']} is {row['status']}. {row['detail']}"
+        f"{row['raw_source'] or row['target_source'] or row['capture_id']} is {row['status']}. "
+        f"{row['detail']}"
         for row in captures
         if row["status"] in ("unpaired", "rejected")
     ]

@@ -1,0 +1,194 @@
+"""`filter`, `report`, `split`, `verify` and `export`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ispw_tools.cli.crops import MaxChanged, MaxMisalignment, MinNcc
+from ispw_tools.cli.options import DatasetArgument, Jobs, Json, say
+
+app = typer.Typer()
+
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change; change nothing.")]
+_List = Annotated[Path | None, typer.Option(metavar="FILE", help="This split's captures, one name a line.")]
+_Threads = Annotated[int | None, typer.Option(min=1, help="Threads.  [default: by the number of cores]")]
+
+
+@app.command("filter", epilog="Example: ispw-tools filter ds --max-misalignment 1 --thin-flat 0.1 --dry-run")
+def filter_command(
+    dataset: DatasetArgument,
+    min_ncc: MinNcc = None,
+    max_misalignment: MaxMisalignment = None,
+    max_changed: MaxChanged = None,
+    max_clipped: Annotated[
+        float | None, typer.Option(help="Reject crops of which a larger share is blown out.  [default: 1]")
+    ] = None,
+    min_sharpness: Annotated[
+        float | None, typer.Option(help="Reject crops that are flatter, such as sky.  [default: 0]")
+    ] = None,
+    thin_flat: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Set --min-sharpness so that this share of the crops goes."),
+    ] = None,
+    dry_run: _DryRun = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even in a terminal.")] = False,
+    jobs: Jobs = None,
+) -> None:
+    """Keep crops by other limits, without aligning again.
+
+    It first shows what would change. A limit that is not given stays as it is. Later builds keep them.
+    """
+    from ispw_tools.curate.filtering import Changes, filter_crops
+
+    def confirm(changes: Changes) -> bool:
+        say(str(changes))
+        ask = changes.rows and sys.stdin.isatty() and not (yes or dry_run)
+        return not ask or typer.confirm("Apply this?", default=True, err=True)
+
+    changes = filter_crops(
+        dataset,
+        min_ncc=min_ncc,
+        max_misalignment=max_misalignment,
+        max_changed=max_changed,
+        max_clipped=max_clipped,
+        min_sharpness=min_sharpness,
+        thin_flat=thin_flat,
+        dry_run=dry_run,
+        confirm=confirm,
+        jobs=jobs,
+        progress=True,
+    )
+    say(f"Applied: {changes.kept.total():,} crops are kept." if changes.applied else "Nothing was changed.")
+    _end(changes.problems)
+
+
+@app.command("report", epilog="Example: ispw-tools report ds")
+def report_command(dataset: DatasetArgument) -> None:
+    """Redraw report.html, and show the balance of ISO, brightness and scenes across the splits."""
+    from ispw_tools.curate.reporting import report
+
+    written = report(dataset)
+    typer.echo(str(written.balance))
+    say(f"Report: {written.page}")
+
+
+@app.command("split")
+def split_command(
+    dataset: DatasetArgument,
+    ratios: Annotated[
+        str | None, typer.Option(metavar="TRAIN,VAL,TEST", help="Deal the scenes anew, in these ratios.")
+    ] = None,
+    train_list: _List = None,
+    val_list: _List = None,
+    test_list: _List = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="SPLIT", help="Leave this split as it is. May be repeated.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Another number gives another deal.")] = 0,
+    allow_leaks: Annotated[
+        bool, typer.Option("--allow-leaks", help="Follow lists that put one scene in two splits.")
+    ] = False,
+    dry_run: _DryRun = False,
+    jobs: Jobs = None,
+) -> None:
+    """Split by other ratios or by your own lists, and keep each scene in one split.
+
+    \b
+    Examples:
+      ispw-tools split ds --ratios 70,15,15
+      ispw-tools split ds --test-list test.txt --ratios 90,10,0
+    """
+    from ispw_tools.curate.splitting import parse_ratios, split_dataset
+    from ispw_tools.dataset.summary import counted
+
+    lists = {"train": train_list, "val": val_list, "test": test_list}
+    result = split_dataset(
+        dataset,
+        ratios=None if ratios is None else parse_ratios(ratios),
+        lists={split: path for split, path in lists.items() if path},
+        keep=keep or (),
+        seed=seed,
+        allow_leaks=allow_leaks,
+        dry_run=dry_run,
+        jobs=jobs,
+    )
+    for note in result.notes:
+        say(note)
+    for leak in result.leaks:
+        say(
+            "One scene leaks: " + "; ".join(f"{', '.join(names)} in {split}" for split, names in leak.items())
+        )
+    say(f"Captures: {counted(result.counts)}, of which {result.moved:,} change their split.")
+    say(str(result.report.balance) if result.report else "Nothing was changed.")
+    refused = ["The lists would leak. List each scene in one split, or give --allow-leaks."]
+    _end(refused if result.leaks and not allow_leaks else result.problems)
+
+
+@app.command("verify", epilog="Example: ispw-tools verify ds")
+def verify_command(dataset: DatasetArgument, as_json: Json = False, jobs: _Threads = None) -> None:
+    """Check schemas, files, checksums, sizes and leaks. It needs no camera files, and writes nothing."""
+    from ispw_tools.curate.verifying import verify
+
+    result = verify(dataset, jobs=jobs, progress=True)
+    if as_json:
+        typer.echo(json.dumps(asdict(result), indent=2))
+    else:
+        for fault in result.faults:
+            typer.echo(f"{fault.kind}: {fault.message}")
+    for note in result.notes:
+        say(note)
+    found = f"Faults: {len(result.faults):,}." if result.faults else "No fault was found."
+    say(f"Checked {result.samples:,} samples and {result.files:,} files. {found}")
+    raise typer.Exit(1 if result.faults else 0)
+
+
+@app.command("export", epilog="Example: ispw-tools export ds --format hf -o public --license cc-by-4.0")
+def export_command(
+    dataset: DatasetArgument,
+    form: Annotated[
+        Literal["zrr", "webdataset", "hf"],
+        typer.Option("--format", help="Zurich's folders, tar shards, or Parquet shards for `datasets`."),
+    ],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="A new or empty folder.")],
+    licence: Annotated[
+        str | None, typer.Option("--license", "--licence", help="For the card, such as cc-by-4.0.")
+    ] = None,
+    title: Annotated[str | None, typer.Option(help="For the card.")] = None,
+    names: Annotated[
+        bool, typer.Option("--with-names", help="Also publish the names of source files and annotators.")
+    ] = False,
+    whole: Annotated[bool, typer.Option("--whole", help="The frames of build-crops --whole.")] = False,
+    shard_mb: Annotated[float, typer.Option(help="The most megabytes in a shard.")] = 500,
+    jobs: _Threads = None,
+) -> None:
+    """Write the kept samples for other tools, with a dataset card."""
+    from ispw_tools.curate.exporting import export
+    from ispw_tools.dataset.summary import counted
+
+    result = export(
+        dataset,
+        form,
+        out,
+        licence=licence,
+        title=title,
+        names=names,
+        whole=whole,
+        shard_mb=shard_mb,
+        jobs=jobs,
+        progress=True,
+    )
+    for note in result.notes:
+        say(note)
+    say(f"Samples exported: {counted(result.counts)}. Card: {result.card}")
+    _end(result.problems)
+
+
+def _end(problems: Sequence[str]) -> None:
+    for problem in problems:
+        say(f"Error: {problem}")
+    raise typer.Exit(1 if problems else 0)

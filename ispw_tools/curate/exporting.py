@@ -1,0 +1,139 @@
+"""Write a dataset's kept samples in a format that other tools read, with a dataset card."""
+
+import os
+import shutil
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ispw_tools.curate.card import Card
+from ispw_tools.curate.filtering import pending_changes
+from ispw_tools.curate.formats import WRITERS, Files, Writer
+from ispw_tools.curate.publishing import Publication, Sample
+from ispw_tools.dataset.files import PARTIAL_SUFFIX
+from ispw_tools.dataset.folder import DatasetFolder, Row, open_dataset
+from ispw_tools.dataset.summary import in_split_order
+from ispw_tools.errors import DatasetError, SourceError, UsageError
+
+_CARD = "README.md"
+_MAX_THREADS = 8
+"""More only wait for the one that writes."""
+Encoded = tuple[Row, Files]
+
+
+@dataclass(frozen=True)
+class Exported:
+    card: Path
+    counts: dict[str, int]
+    """Samples, by split."""
+    problems: list[str]
+    """Pictures that are missing or damaged. Their samples are left out."""
+    notes: list[str]
+
+
+def export(
+    path: str | Path,
+    form: str,
+    out: str | Path,
+    *,
+    licence: str | None = None,
+    title: str | None = None,
+    names: bool = False,
+    whole: bool = False,
+    shard_mb: float = 500,
+    jobs: int | None = None,
+    progress: bool = False,
+) -> Exported:
+    """Write the kept samples to the new or empty folder `out`, as "zrr", "webdataset" or "hf".
+
+    No file's name or tags and no annotator's name is published, unless `names` asks for the names.
+    `whole` takes the frames of `build-crops --whole` instead of crops. One dataset always gives the same
+    bytes, and an export that is stopped leaves no visible file.
+    """
+    dataset, out = open_dataset(path), Path(out)
+    _check(dataset, form, out, shard_mb)
+    publication = Publication(dataset, whole, names)
+    card, problems = Card(publication), []
+    samples = publication.samples(shuffled=form != "zrr")
+    encoded = _in_order(partial(WRITERS[form].encode, publication), samples, jobs)
+    with _staged(out) as folder, ExitStack() as stack:
+        writers: dict[str, Writer] = {}
+        stack.enter_context(closing(encoded))
+        for sample, future in tqdm(encoded, "Exporting", disable=None if progress else True, unit=""):
+            try:
+                facts, files = future.result()
+            except SourceError as error:
+                problems.append(str(error))
+                continue
+            if sample.split not in writers:
+                writer = WRITERS[form](publication, folder, sample.split, int(shard_mb * 1e6))
+                writers[sample.split] = stack.enter_context(closing(writer))
+            writers[sample.split].add(facts, files)
+            card.add(sample)
+        if not card.counts:
+            cause = f"None of its samples can be read: {problems[0]}" if problems else "Its report says why."
+            raise DatasetError(f"{path} has nothing to export. {cause}")
+        (folder / _CARD).write_bytes(card.text(form, title, licence).encode())
+    counts = {split: card.counts[split] for split in in_split_order(card.counts)}
+    return Exported(out / _CARD, counts, problems, list(_notes(dataset, licence)))
+
+
+def _check(dataset: DatasetFolder, form: str, out: Path, shard_mb: float) -> None:
+    if form not in WRITERS:
+        raise UsageError(f"--format is {form}. Give {', '.join(WRITERS)}.")
+    if form == "zrr" and dataset.kind == "night":
+        raise UsageError(f"{dataset.root} holds night frames, and zrr is for crops. Give webdataset or hf.")
+    if not 0 < shard_mb <= 10**6:
+        raise UsageError(f"--shard-mb is {shard_mb}. Give a size such as 500.")
+    if out.is_file() or any(out.glob("[!.]*")):
+        raise UsageError(f"{out} is not empty, and nothing is overwritten. Choose a new folder with -o.")
+    for source in dataset.info["sources"].values():
+        if out.resolve().is_relative_to(source):
+            raise UsageError(f"{out} lies in the source folder {source}. Choose another folder with -o.")
+    if dataset.kind == "crops" and (pending := pending_changes(dataset)).rows > pending.restored.total():
+        raise DatasetError(
+            f"{dataset.root} has reviews or splits that its manifests do not show yet. Run `ispw-tools "
+            "filter` on it first."
+        )
+
+
+def _notes(dataset: DatasetFolder, licence: str | None) -> Iterator[str]:
+    labels = dataset.rows("labels", ["target_stale"]) if dataset.kind == "night" else []
+    if stale := sum(bool(row["target_stale"]) for row in labels):
+        yield f"Frames left out, since their edited target is stale: {stale:,}."
+    if not licence:
+        yield "The card states no licence. Give one with --license, such as cc-by-4.0."
+
+
+def _in_order(
+    encode: Callable[[Sample], Encoded], samples: Iterable[Sample], jobs: int | None
+) -> Generator[tuple[Sample, Future[Encoded]], None, None]:
+    """Encodes on threads, a few samples ahead: `Executor.map` would take them all into memory."""
+    count = jobs or min(os.cpu_count() or 1, _MAX_THREADS)
+    ahead: deque[tuple[Sample, Future[Encoded]]] = deque()
+    with ThreadPoolExecutor(count) as threads:
+        for sample in samples:
+            ahead.append((sample, threads.submit(encode, sample)))
+            if len(ahead) > 2 * count:
+                yield ahead.popleft()
+        yield from ahead
+
+
+@contextmanager
+def _staged(out: Path) -> Iterator[Path]:
+    """A hidden folder whose content moves up into `out` when the block ends without an error."""
+    stage = out / f".export{PARTIAL_SUFFIX}"
+    shutil.rmtree(stage, ignore_errors=True)  # of an export that was killed
+    stage.mkdir(parents=True)
+    try:
+        yield stage
+        for entry in sorted(stage.iterdir(), key=lambda entry: entry.name == _CARD):
+            entry.rename(out / entry.name)
+    finally:
+        shutil.rmtree(stage)
