@@ -16,6 +16,7 @@ from ispw_tools.isp.colour import XYZ_FROM_SRGB
 Floats = NDArray[np.float32]
 
 DARKEST_EV = -16
+FRINGE_PX = 2
 _KNOTS_PER_EV = 3
 _KNOTS_EV = np.linspace(DARKEST_EV, 0, 1 - DARKEST_EV * _KNOTS_PER_EV)
 _BAND_PIXELS = 1 << 16  # worked on at a time, to stay in the processor's cache
@@ -58,7 +59,7 @@ class ToneMap:
         across = _node_places(frame_width, columns)[left : left + width]
         down = _node_places(frame_height, rows)[top : top + height]
 
-        mapped = np.empty_like(srgb_linear)
+        mapped = np.empty(srgb_linear.shape, np.float32)
         step = max(1, _BAND_PIXELS // width)
         for start in range(0, height, step):
             band = np.s_[start : start + step]
@@ -119,6 +120,15 @@ def imitate_tone(srgb_linear: Floats, mapped_linear: Floats) -> ToneMap:
     rest, weight = _splat(stops, gains_ev - np.interp(stops, _KNOTS_EV, overall), 64)
     rest, weight = (gaussian_filter(sums, (0.6, 0.6, 1.5)) for sums in (rest, weight))
     return ToneMap((overall + rest / (weight + 1e-3)).astype(np.float32))
+
+
+def defringe(srgb_linear: Floats) -> Floats:
+    """Take the colour, in place, from the `FRINGE_PX` around burnt white, which demosaicing turns magenta."""
+    burnt = cv2.inRange(srgb_linear, np.full(3, 0.999), np.full(3, np.inf))
+    if cv2.hasNonZero(burnt):
+        rim = cv2.dilate(burnt, np.ones((2 * FRINGE_PX + 1,) * 2, np.uint8)) > 0
+        srgb_linear[rim] = luminance(srgb_linear)[rim][:, None]
+    return srgb_linear
 
 
 def luminance(srgb_linear: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -81,26 +82,29 @@ def denoise_raw(
 def denoise_planes(planes: Floats, noise: Noise, denoiser: DenoiseTile = shipped_denoiser) -> Floats:
     """Denoise (4, h, w) planes of any size in overlapping tiles, of which only the middles are kept."""
     _, height, width = planes.shape
-    margins = [(MARGIN_CELLS, MARGIN_CELLS + -side % _MULTIPLE) for side in (height, width)]
-    padded = np.pad(planes, [(0, 0), *margins], "reflect")
+    if min(height, width) < 2 * _MULTIPLE:
+        lacking = [(0, max(2 * _MULTIPLE - side, 0)) for side in (height, width)]
+        planes = np.pad(planes, [(0, 0), *lacking], "symmetric")
     denoised = np.empty_like(planes)
-    for top, bottom in _spans(height):
-        for left, right in _spans(width):
-            tile = padded[:, top : bottom + 2 * MARGIN_CELLS, left : right + 2 * MARGIN_CELLS]
-            result = np.asarray(denoiser(tile.copy(), noise))
-            if result.shape != tile.shape or not np.isfinite(result).all():
-                raise UsageError(
-                    f"The denoiser answered planes of shape {tile.shape} with {result.shape}; "
-                    "it must return finite values of the same shape."
-                )
-            kept = denoised[:, top:bottom, left:right]
-            kept[:] = result[:, MARGIN_CELLS:, MARGIN_CELLS:][:, : kept.shape[1], : kept.shape[2]]
-    return denoised
+    for (rows, first_row), (columns, first_column) in product(*map(_spans, planes.shape[1:])):
+        tile = planes[:, rows, columns]
+        result = np.asarray(denoiser(tile.copy(), noise))
+        if result.shape != tile.shape or not np.isfinite(result).all():
+            raise UsageError(
+                f"The denoiser answered planes of shape {tile.shape} with {result.shape}; "
+                "it must return finite values of the same shape."
+            )
+        # Later tiles overwrite this one's far margins.
+        denoised[:, rows, columns][:, first_row:, first_column:] = result[:, first_row:, first_column:]
+    return denoised[:, :height, :width]
 
 
-def _spans(length: int) -> Iterator[tuple[int, int]]:
-    """Nearly equal runs that cover a length, each starting and ending on a multiple of 32."""
-    units = -(-length // _MULTIPLE)
-    count = -(-units * _MULTIPLE // TILE_CELLS)
-    for index in range(count):
-        yield units * index // count * _MULTIPLE, units * (index + 1) // count * _MULTIPLE
+def _spans(length: int) -> Iterator[tuple[slice, int]]:
+    """Equal, overlapping runs that cover a length, and where in each the one before it leaves off.
+
+    None reaches past the frame: mirrored noise would look like detail to a network.
+    """
+    count = max(-(-length // TILE_CELLS), 2 if length % _MULTIPLE else 1)
+    size = -(-(length + 2 * MARGIN_CELLS * (count - 1)) // (count * _MULTIPLE)) * _MULTIPLE
+    for index, start in enumerate(np.linspace(0, length - size, count).round().astype(int).tolist()):
+        yield slice(start, start + size), MARGIN_CELLS if index else 0

@@ -21,7 +21,7 @@ from ispw_tools.isp.mosaic import demosaic, normalise, pack
 from ispw_tools.isp.noise import Noise
 from ispw_tools.isp.orientation import Box, stored_box, upright, upright_size
 from ispw_tools.isp.shading import Shading
-from ispw_tools.isp.tone import ToneMap, imitate_tone, local_tone
+from ispw_tools.isp.tone import FRINGE_PX, ToneMap, defringe, imitate_tone, local_tone
 from ispw_tools.isp.white_patch import Patch, measure_patch
 
 Floats = NDArray[np.float32]
@@ -164,12 +164,16 @@ class Frame:
         for top in range(0, height, _TILE_PX):
             for left in range(0, width, _TILE_PX):
                 tile = picture[top : top + _TILE_PX, left : left + _TILE_PX]
-                camera_rgb = self.camera_rgb((x + left, y + top, tile.shape[1], tile.shape[0]))
-                mapped = tone_map.apply(
-                    self._balance(camera_rgb, light, matrix), (x + left, y + top), self.size
-                )
-                tile[:] = srgb_quantise(mapped, np.uint16)
+                linear = self._defringed((x + left, y + top, tile.shape[1], tile.shape[0]), light, matrix)
+                tile[:] = srgb_quantise(tone_map.apply(linear, (x + left, y + top), self.size), np.uint16)
         return picture
+
+    def _defringed(self, box: Box, light: Light, matrix: NDArray) -> Floats:
+        x, y, width, height = box
+        left, top = max(x - FRINGE_PX, 0), max(y - FRINGE_PX, 0)
+        right, bottom = min(x + width + FRINGE_PX, self.size[0]), min(y + height + FRINGE_PX, self.size[1])
+        linear = self._balance(self.camera_rgb((left, top, right - left, bottom - top)), light, matrix)
+        return defringe(linear)[y - top :, x - left :][:height, :width]
 
     def _balance(self, camera_rgb: Floats, light: Light, matrix: NDArray, gain: float = 1.0) -> Floats:
         return linear_srgb(camera_rgb, light, matrix, gain * max(light) / self.clip, self.clip)

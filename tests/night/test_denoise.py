@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import Raw
@@ -87,7 +89,7 @@ def test_rounding_does_not_tint_a_level_between_two_counts():
 
 
 def test_tiles_leave_no_seam(monkeypatch):
-    noisy = exposed(scene((400, 260)))
+    noisy = exposed(scene((448, 256)))
     whole = denoise_planes(noisy, NOISE)
     monkeypatch.setattr(denoise, "TILE_CELLS", 96)
     error = np.abs(denoise_planes(noisy, NOISE) - whole) / NOISE.variance(whole) ** 0.5
@@ -101,6 +103,18 @@ def test_any_pattern_and_size_reaches_the_denoiser_as_rggb(cfa):
     denoised, _ = denoise_raw(Raw(mosaic, cfa, (0,) * 4, 1024, 1024), lambda p, _: seen.append(p) or p)
     assert np.array_equal(denoised, mosaic)
     assert np.array_equal(seen[0] * 1024, flat([100, 200, 300, 400], 64))
+
+
+@given(st.integers(1, 1200), st.integers(1, 1200))
+def test_tiles_cover_any_frame_and_keep_their_margins_out(height, width):
+    def spoil_margins(tile, _):
+        assert tile.shape[1] % 32 == tile.shape[2] % 32 == 0
+        tile[:, :16] = tile[:, -16:] = tile[:, :, :16] = tile[:, :, -16:] = -1
+        return tile
+
+    planes = np.arange(height * width, dtype=np.float32).reshape(1, height, width)
+    inner = np.s_[:, 16:-16, 16:-16]
+    assert np.array_equal(denoise_planes(planes, NOISE, spoil_margins)[inner], planes[inner])
 
 
 def test_hot_pixels_go_and_stars_stay():

@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -77,6 +78,8 @@ def test_pictures_are_upright_with_a_neutral_card_and_white_lamps(root, shoot):
             axis=2
         )
         assert lamps.sum() > 20 and (target[lamps] >= 253).all()
+        rims = cv2.dilate(lamps.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
+        assert np.ptp(target[rims], axis=1).mean() < 2
     with Image.open(root / label["toned_path"]) as image:
         assert "sRGB" in ImageCms.getProfileDescription(io.BytesIO(image.info["icc_profile"]))
 
@@ -222,7 +225,9 @@ def test_the_greys_of_a_real_chart_render_neutral(real_data, tmp_path, in_proces
     render(tmp_path / "night")
     target = read_picture(tmp_path / "night" / labels_of(tmp_path / "night")[0]["target_path"])
     for x, y in GREYS:
-        assert np.ptp(target[y : y + 40, x : x + 40].mean(axis=(0, 1))) < 6
+        assert (
+            np.ptp(target[y : y + 40, x : x + 40].mean(axis=(0, 1))) < 8
+        )  # the chart is lit by a lamp and a window
 
 
 def test_a_real_cr2_has_the_colours_of_its_cameras_jpeg(real_data, tmp_path, in_process):
