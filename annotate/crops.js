@@ -1,0 +1,75 @@
+// The crops on show: their order, their rows, which are fetched as needed, and what stands for each.
+
+import { bitmap, json, request } from "./api.js";
+import { Recent } from "./dom.js";
+
+const PAGE = 200;
+const REASONS = {
+  reviewed: "By review",
+  low_ncc: "Low NCC",
+  misaligned: "Misaligned",
+  other_scene: "Scene changed",
+  clipped: "Clipped",
+  flat: "Flat",
+  held_out: "Held out",
+};
+
+export const reasonInWords = (reason) => REASONS[reason] ?? reason[0].toUpperCase() + reason.slice(1).replaceAll("_", " ");
+
+export const cropPicture = (row, part, more = {}) =>
+  bitmap("crops/picture", { query: { crop: row.crop_id, number: row.number, part, ...more } });
+
+/** Whether a crop is kept, and why in words. This follows `crops.judging`, so that a key is answered at once. */
+export function verdict(row, ledger) {
+  const own = ledger.value("review", row.crop_id);
+  const outcome = (kept, words, reviewed) => ({ kept, words, reviewed });
+  if (row.locked) return outcome(false, reasonInWords(row.unreviewed_reason), false);
+  if (own !== null) return outcome(own, own ? "✓ Kept" : "✕ Rejected", true);
+  if (ledger.value("review", row.capture_id) === false) return outcome(false, "✕ Capture rejected", true);
+  return outcome(!row.unreviewed_reason, row.unreviewed_reason ? reasonInWords(row.unreviewed_reason) : "", false);
+}
+
+/** One answer to a query. Its order stays as it is while its crops are reviewed. */
+export class CropList {
+  #numbers;
+  #ledger;
+  #pages = new Recent(30);
+
+  static async find(query, ledger) {
+    const list = new CropList();
+    list.#numbers = new Uint32Array(await (await request("crops/order", { body: query })).arrayBuffer());
+    list.#ledger = ledger;
+    return list;
+  }
+
+  get length() {
+    return this.#numbers.length;
+  }
+
+  async row(position) {
+    const page = Math.floor(position / PAGE);
+    return (await this.#pages.fetch(page, () => this.#load(page)))[position % PAGE];
+  }
+
+  /** The rows at these positions, of which a page at a time is asked for. */
+  async rows(positions) {
+    const rows = [];
+    for (const position of positions) rows.push(await this.row(position));
+    return rows;
+  }
+
+  /** Have the rows, and others' reviews of them, fetched anew. */
+  forget() {
+    this.#pages.clear();
+  }
+
+  async #load(page) {
+    const body = [...this.#numbers.subarray(page * PAGE, (page + 1) * PAGE)];
+    const { rows, reviews } = await json("crops/rows", { body });
+    const known = new Map(Object.entries(reviews));
+    for (const key of new Set(rows.flatMap((row) => [row.crop_id, row.capture_id]))) {
+      this.#ledger.learn("review", key, known.get(key));
+    }
+    return rows;
+  }
+}

@@ -1,0 +1,233 @@
+// The picture: fetching it, zooming and panning. Positions are pixels of the upright full-size frame.
+
+import { bitmap } from "./api.js";
+import { Recent, clamp, same, serially } from "./dom.js";
+
+const MOST_ZOOM = 8;
+const QUICK_WINDOW_PIXELS = 1_500_000; // a larger window is fetched after the small picture is shown
+const MARGIN_PX = 12;
+
+/** Fires "view" when zoom or pan change, and "shown" when a new picture is on the canvas. */
+export class Viewer extends EventTarget {
+  frame = null;
+  /** The whole frame, small: { frame, look, image }. */
+  base = null;
+  panning = false;
+  #look = null;
+  #detail = null;
+  #scale = 1;
+  #corner = [0, 0];
+  #fitted = true;
+  #pictures = new Recent(12);
+  #settleTimer;
+
+  constructor(stage, canvas, mostWindowPixels, onError) {
+    super();
+    Object.assign(this, { stage, canvas, mostWindowPixels, onError });
+    new ResizeObserver(() => this.#resize()).observe(stage);
+    stage.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+    stage.addEventListener("pointerdown", (event) => this.#pan(event), { capture: true });
+    stage.addEventListener("contextmenu", (event) => event.preventDefault());
+  }
+
+  /** 1 at real pixels. */
+  get zoom() {
+    return this.#scale * devicePixelRatio;
+  }
+
+  get fitted() {
+    return this.#fitted;
+  }
+
+  /** Whether the canvas shows the frame that was last asked for, so that a box would land on it. */
+  get ready() {
+    return this.frame !== null && this.base?.frame === this.frame;
+  }
+
+  open(frame) {
+    this.frame = frame;
+    this.#look = null;
+    this.stage.classList.add("loading");
+    this.fit();
+  }
+
+  /** `look` is what the server's picture route takes. */
+  show(look) {
+    this.#look = look;
+    this.#refresh();
+  }
+
+  /** The small picture, which stays in memory for a while. */
+  load(frame, look) {
+    const start = () => bitmap(`frames/${frame.id}/picture`, { body: look });
+    return this.#pictures.fetch(JSON.stringify([frame.id, look]), start);
+  }
+
+  /** Where a pointer event lies in the frame. */
+  locate(event) {
+    return this.#offset(event).map((offset, axis) => (offset - this.#corner[axis]) / this.#scale);
+  }
+
+  /** A box of the frame, in the stage's pixels. */
+  project([x, y, width, height]) {
+    const scale = this.#scale;
+    return [x * scale + this.#corner[0], y * scale + this.#corner[1], width * scale, height * scale];
+  }
+
+  fit() {
+    this.#moveTo(0, [0, 0]);
+  }
+
+  /** Zoom about a point of the stage, by default its middle. */
+  zoomBy(factor, pivot = this.#room().map((side) => side / 2)) {
+    const scale = clamp(this.#scale * factor, this.#fitScale(), MOST_ZOOM);
+    this.#moveTo(scale, pivot.map((at, axis) => at - ((at - this.#corner[axis]) * scale) / this.#scale));
+  }
+
+  /** Show real pixels round a point of the frame. */
+  realPixels(point = this.frame.size.map((side) => side / 2)) {
+    const scale = 1 / devicePixelRatio;
+    this.#moveTo(scale, this.#room().map((side, axis) => side / 2 - point[axis] * scale));
+  }
+
+  panBy(...steps) {
+    this.#moveTo(this.#scale, this.#corner.map((at, axis) => at + steps[axis]));
+  }
+
+  #room() {
+    return [this.stage.clientWidth, this.stage.clientHeight];
+  }
+
+  #offset(event) {
+    const { left, top } = this.stage.getBoundingClientRect();
+    return [event.clientX - left, event.clientY - top];
+  }
+
+  #fitScale() {
+    const scales = this.#room().map((side, axis) => Math.max(side - 2 * MARGIN_PX, 1) / this.frame.size[axis]);
+    return Math.min(...scales, 1 / devicePixelRatio);
+  }
+
+  #moveTo(scale, corner) {
+    if (!this.frame) return;
+    this.#fitted = scale <= this.#fitScale();
+    this.#scale = Math.max(scale, this.#fitScale());
+    this.#corner = this.#room().map((side, axis) => {
+      const spare = side - this.frame.size[axis] * this.#scale;
+      const at = spare > 0 ? spare / 2 : clamp(corner[axis], spare - MARGIN_PX, MARGIN_PX);
+      return Math.round(at * devicePixelRatio) / devicePixelRatio; // real pixels must not be resampled
+    });
+    this.#draw();
+    this.dispatchEvent(new Event("view"));
+    this.#sharpenSoon();
+  }
+
+  #resize() {
+    [this.canvas.width, this.canvas.height] = this.#room().map((side) => Math.round(side * devicePixelRatio));
+    this.#moveTo(this.#fitted ? 0 : this.#scale, this.#corner);
+  }
+
+  #wheel(event) {
+    event.preventDefault();
+    const pixels = event.deltaY * (event.deltaMode ? 30 : 1);
+    // A touchpad's pinch comes as small steps with Ctrl.
+    this.zoomBy(2 ** clamp(-pixels / (event.ctrlKey ? 60 : 240), -1, 1), this.#offset(event));
+  }
+
+  #pan(event) {
+    if (event.button === 0 && !this.panning && this.stage.dataset.mode === "mark") return;
+    if (event.target.closest("button")) return;
+    event.stopPropagation();
+    let last = event;
+    follow(this.stage, event, (moved) => {
+      this.panBy(moved.clientX - last.clientX, moved.clientY - last.clientY);
+      last = moved;
+    });
+  }
+
+  /** The part of the frame that is in view, if the small picture is too coarse for it. */
+  #window() {
+    if (!this.ready || this.base.image.width * 1.15 >= this.frame.size[0] * Math.min(this.zoom, 1)) return null;
+    const edge = (offset, axis) => clamp((offset - this.#corner[axis]) / this.#scale, 0, this.frame.size[axis]);
+    const [x, y] = [0, 1].map((axis) => Math.floor(edge(0, axis)));
+    const [right, bottom] = this.#room().map((side, axis) => Math.ceil(edge(side, axis)));
+    return (right - x) * (bottom - y) <= this.mostWindowPixels ? [x, y, right - x, bottom - y] : null;
+  }
+
+  async #fetchDetail(frame, look, window) {
+    const longest_px = Math.ceil(Math.max(window[2], window[3]) * Math.min(this.zoom, 1));
+    const image = await bitmap(`frames/${frame.id}/picture`, { body: { ...look, window, longest_px } });
+    return { frame, look, window, image };
+  }
+
+  #refresh = serially(async () => {
+    const [frame, look, window] = [this.frame, this.#look, this.#window()];
+    if (!look || (this.ready && same(look, this.base.look))) return;
+    // Swapping both at once spares the eye a blurred picture in between.
+    const quick = window && window[2] * window[3] <= QUICK_WINDOW_PIXELS;
+    try {
+      const [image, detail] = await Promise.all([
+        this.load(frame, look),
+        quick ? this.#fetchDetail(frame, look, window) : null,
+      ]);
+      if (frame !== this.frame) return;
+      this.base = { frame, look, image };
+      this.#detail = detail;
+    } catch (error) {
+      return this.onError(error, frame);
+    }
+    this.stage.classList.remove("loading");
+    this.#draw();
+    this.dispatchEvent(new Event("shown"));
+    this.#sharpenSoon();
+  });
+
+  #sharpenSoon() {
+    clearTimeout(this.#settleTimer);
+    this.#settleTimer = setTimeout(this.#sharpen, 120);
+  }
+
+  #sharpen = serially(async () => {
+    const [base, window] = [this.base, this.#window()];
+    if (!window || same(window, this.#detail?.window)) return;
+    try {
+      const detail = await this.#fetchDetail(base.frame, base.look, window);
+      if (base !== this.base) return;
+      this.#detail = detail;
+      this.#draw();
+    } catch (error) {
+      this.onError(error, base.frame);
+    }
+  });
+
+  #draw() {
+    const context = this.canvas.getContext("2d");
+    // While the next frame loads, the last stays up rather than flashing to black.
+    if (!this.ready) return;
+    context.clearRect(0, 0, this.canvas.width, this.canvas.height);
+    const paint = (image, box) => context.drawImage(image, ...this.project(box).map((at) => at * devicePixelRatio));
+    context.imageSmoothingEnabled = true;
+    paint(this.base.image, [0, 0, ...this.frame.size]);
+    const window = this.#window();
+    if (this.#detail && window) {
+      context.imageSmoothingEnabled = this.zoom < 2;
+      paint(this.#detail.image, this.#detail.window);
+    }
+    this.canvas.dataset.window = same(window, this.#detail?.window) ? window : "";
+  }
+}
+
+/** Follow a pointer until it is let go, or the function returned is called. `end` learns if it was let go. */
+export function follow(element, pressed, move, end = () => {}) {
+  const listening = new AbortController();
+  const options = { signal: listening.signal };
+  const finish = (completed) => {
+    listening.abort();
+    end(completed);
+  };
+  element.setPointerCapture(pressed.pointerId);
+  element.addEventListener("pointermove", move, options);
+  element.addEventListener("pointerup", () => finish(true), options);
+  element.addEventListener("pointercancel", () => finish(false), options);
+  return () => finish(false);
+}
