@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -27,7 +28,10 @@ Result = TypeVar("Result")
 class Crashed:
     """Stands for the result of an item that killed its worker, even when it ran alone."""
 
-    problem: str = "it crashed the process that read it, being damaged or too large for memory; copy it from the card again"
+    problem: str = (
+        "it crashed the process that read it, being damaged or too large for memory; copy it from the card "
+        "again"
+    )
 
 
 class Workers:
@@ -47,16 +51,15 @@ class Workers:
         self.progress = progress
         self._scheduler, self._threads = scheduler, threads
         self._executor: Any = None
-        self._client: Any = None
-        self._crashes: tuple[type[Exception], ...] = (BrokenExecutor,)
+        self._cluster: Any = None
         self._lifeline = Pipe(duplex=False)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._client:
-            self._client.close()
+        if self._cluster:
+            self._cluster.close()
         elif self._executor:
             self._executor.shutdown(kill_workers=kind is not None)
         for end in self._lifeline:
@@ -78,24 +81,25 @@ class Workers:
         hidden = not (self.progress and label and waiting)
         pause_s = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every line
         with tqdm(total=len(waiting), desc=label, disable=hidden, mininterval=pause_s, unit="") as bar:
-            for done in self._run(function, waiting, alone=False):
+            run = self._run_on_cluster if self._scheduler else self._run
+            for done in run(function, waiting):
                 bar.update()
                 yield done
 
     def _run(
-        self, function: Callable[[Item], Result], waiting: deque[Item], alone: bool
+        self, function: Callable[[Item], Result], waiting: deque[Item], alone: bool = False
     ) -> Iterator[tuple[Item, Result | Crashed]]:
         running: dict[Future[Result], Item] = {}
         suspects: deque[Item] = deque()
         while waiting or running:
             with suppress(BrokenExecutor):  # the futures that are running report it
-                while waiting and not suspects and len(running) < (1 if alone else self._room()):
+                while waiting and not suspects and len(running) < (1 if alone else 3 * self.jobs):
                     future = self._started().submit(_call, function, waiting[0], self._threads)
                     running[future] = waiting.popleft()
             finished = wait(running, return_when=FIRST_COMPLETED).done
             for future in finished:
                 item = running.pop(future)
-                if isinstance(future.exception(), self._crashes):
+                if isinstance(future.exception(), BrokenExecutor):
                     suspects.append(item)
                 else:
                     yield item, future.result()
@@ -107,13 +111,9 @@ class Workers:
                 elif suspects:
                     yield suspects.pop(), Crashed()
 
-    def _room(self) -> int:
-        """How many items are handed out at a time: enough that no worker waits, and no more."""
-        return 10_000 if self._scheduler else 3 * self.jobs
-
     def _started(self) -> Executor:
         if self._executor is None:
-            self._executor = self._cluster() if self._scheduler else self._pool()
+            self._executor = self._pool()
         return self._executor
 
     def _pool(self) -> Executor:
@@ -125,19 +125,16 @@ class Workers:
             self.jobs, initializer=_start_worker, initargs=(self._lifeline[0],), env=environment
         )
 
-    def _cluster(self) -> Executor:
-        try:
-            from distributed import Client, KilledWorker
-        except ImportError:
-            raise UsageError("--scheduler needs Dask: pip install 'ispw-tools[cluster]'.") from None
-        try:
-            self._client = self._client or Client(self._scheduler, timeout=10, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise UsageError(
-                f"No Dask scheduler answers at {self._scheduler} ({error}). Check the address."
-            ) from None
-        self._crashes = (KilledWorker,)
-        return self._client.get_executor(pure=False)
+    def _run_on_cluster(
+        self, function: Callable[[Item], Result], waiting: deque[Item]
+    ) -> Iterator[tuple[Item, Result | Crashed]]:
+        if waiting and self._cluster is None:
+            from ispw_tools.cluster import Cluster
+
+            self._cluster = Cluster(str(self._scheduler), self.progress)
+        if self._cluster:
+            # The caller's threads were counted for this machine's cores, not for the workers'.
+            yield from self._cluster.map(partial(_call, function, threads=1), waiting, Crashed())
 
 
 def _start_worker(lifeline: Connection) -> None:
