@@ -1,11 +1,10 @@
 """How noisy a frame is: measured from its flat parts, and held against what its file claims."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import nnls
-from scipy.special import ndtri
 
 _BLOCK = 16  # cells a side
 _MOST_BLOCKS = 6000  # of each plane
@@ -93,8 +92,8 @@ def _flat_variances(plane: NDArray[np.float32], floor: float, clip: float) -> tu
 
 def _variance_left(floored: float) -> float:
     """The variance of unit normal noise of which this share is cut off, as some cameras do at black."""
-    above, z = 1 - floored, -ndtri(max(floored, 1e-9))
-    density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+    above, z = 1 - floored, -NormalDist().inv_cdf(max(floored, 1e-9))
+    density = NormalDist().pdf(z)
     return float((z**2 + 1) * above + z * density - (z * above + density) ** 2)
 
 
@@ -105,6 +104,9 @@ def _fit_line(levels: NDArray, variances: NDArray) -> tuple[float, float]:
     design = np.stack([levels, np.ones_like(levels)], axis=1) / variances[:, None]
     weights = np.ones_like(levels)
     for _ in range(8):
-        line, _ = nnls(design * weights[:, None], weights)
+        weighted = design * weights[:, None]
+        line = np.linalg.lstsq(weighted, weights)[0]
+        if line.min() < 0:  # the other term is then fitted alone
+            line = np.linalg.lstsq(weighted * (line > 0), weights)[0].clip(0)
         weights = 1 / np.hypot(1, (design @ line - 1) / 0.05)
     return float(line[0]), float(line[1])

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
 
 from ispw_tools.isp.colour import XYZ_FROM_SRGB
 
@@ -89,9 +88,7 @@ def local_tone(srgb_linear: Floats, dark_sigma: float = 2.0**DARKEST_EV) -> Tone
     brighter_ev = np.clip(key_ev - _KEY_EV + 0.3 - np.quantile(stops, 0.99), 0, 1.3)
     gain_ev = np.clip(min(_KEY_EV - key_ev + brighter_ev, np.log2(_MOST_NOISE / dark_sigma)), *_GAIN_RANGE_EV)
 
-    total, weight = (
-        gaussian_filter(sums, (1.5, 1.5, 1.1 * _KNOTS_PER_EV)) for sums in _splat(stops, stops, 24)
-    )
+    total, weight = (_blurred(sums, (1.5, 1.5, 1.1 * _KNOTS_PER_EV)) for sums in _splat(stops, stops, 24))
     doubt = 1e-3 * weight.max()  # a pixel that is like none of its neighbours is its own region
     region_ev = (total + doubt * _KNOTS_EV) / (weight + doubt)
     below_ev = key_ev - region_ev
@@ -118,7 +115,7 @@ def imitate_tone(srgb_linear: Floats, mapped_linear: Floats) -> ToneMap:
     seen = count > 0
     overall = np.interp(_KNOTS_EV, *(sums.sum(axis=(0, 1))[seen] / count[seen] for sums in (places, total)))
     rest, weight = _splat(stops, gains_ev - np.interp(stops, _KNOTS_EV, overall), 64)
-    rest, weight = (gaussian_filter(sums, (0.6, 0.6, 1.5)) for sums in (rest, weight))
+    rest, weight = (_blurred(sums, (0.6, 0.6, 1.5)) for sums in (rest, weight))
     return ToneMap((overall + rest / (weight + 1e-3)).astype(np.float32))
 
 
@@ -160,6 +157,15 @@ def _splat(stops: NDArray, values: NDArray, cells: int) -> tuple[NDArray, NDArra
     size = rows * columns * shape[2]
     total, count = np.bincount(index, values.ravel(), size), np.bincount(index, minlength=size)
     return total.reshape(shape), count.reshape(shape).astype(float)
+
+
+def _blurred(grid: NDArray, sigmas: tuple[float, float, float]) -> NDArray:
+    """A Gaussian blur, with nothing beyond the edges. Importing SciPy's would take longer than a preview."""
+    for sigma in sigmas:
+        places = np.arange(len(grid))
+        kernel = np.exp(-0.5 * np.minimum(((places[:, None] - places) / sigma) ** 2, 100))
+        grid = np.tensordot(grid, kernel / kernel.sum(axis=0).max(), (0, 0))  # the axis moves to the end
+    return grid
 
 
 def _fit_under_white(rgb: Floats, light: Floats) -> None:

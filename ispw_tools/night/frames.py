@@ -230,4 +230,6 @@ class FrameNames:
             return found[0]
         if found:
             raise UsageError(f"{name} could be {found[0].name} or {found[1].name}. Give the path.")
-        raise UsageError(f"{name} is not a frame of this dataset. Check the name, or ingest the file.")
+        raise UsageError(
+            f"{name or 'An empty name'} is not a frame of this dataset. Check the name, or ingest the file."
+        )

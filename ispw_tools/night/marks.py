@@ -64,7 +64,7 @@ class Assessment:
     def flags(self) -> list[str]:
         """A sentence for each patch that cannot be used."""
         return [
-            f"{annotator}'s box at {box[0]}, {box[1]} is not used. {PROBLEMS[patch.problem]}"
+            f"The box at {box[0]}, {box[1]} ({annotator}) is not used. {PROBLEMS[patch.problem]}"
             for annotator, mark in self.marks.items()
             for box, patch in zip(mark.boxes, self.patches[annotator], strict=True)
             if patch.problem

@@ -93,8 +93,8 @@ def render(
                 else:
                     outcomes[frame.id] = result
         outcomes = {key: outcomes[key] for key in frames if key in outcomes}
-        places = stored_places(dataset.decisions)
-        labels = [done.label | places[key]._asdict() for key, done in outcomes.items() if done.label]
+        places = {key: place._asdict() for key, place in stored_places(dataset.decisions).items()}
+        labels = [done.label | places.get(key, {}) for key, done in outcomes.items() if done.label]
         dataset.write_rows("labels", labels)
         _remove_unlisted(dataset, labels, spared=list(problems))
         named = {frames[key].name: outcome for key, outcome in outcomes.items()}
