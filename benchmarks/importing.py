@@ -49,7 +49,8 @@ def main(root: Path) -> None:
     ours_s = time.perf_counter() - start
     kept = sum(open_dataset(root / "ds").table("crops")["kept"].to_pylist())
     print(
-        f"import zrr, {kept:,} pairs: {ours_s:.1f} s; Pillow: {theirs_s:.1f} s; {theirs_s / ours_s:.2f}× as fast"
+        f"import zrr, {kept:,} pairs: {ours_s:.1f} s; "
+        f"Pillow: {theirs_s:.1f} s; {theirs_s / ours_s:.2f}× as fast"
     )
 
 

@@ -71,11 +71,11 @@ def benchmark(
     opened = open_dataset(dataset)
     papers = published_scores(published or opened.info.get("imported", {}).get("layout", ""), bool(published))
     samples = load_samples(opened, split, whole)
-    folder = Path(out or opened.root / "benchmarks" / f"{split}{'-whole' * whole}-{protocol}")
+    folder = Path(out or opened.root / "benchmarks" / f"{split}{'-whole' * whole}-{protocol}").absolute()
     if {saved_pictures(folder, name).resolve() for name, _ in trained} & {p.resolve() for _, p in folders}:
         raise UsageError(f"A run would overwrite predictions in {folder}. Choose another folder with -o.")
     _claim(folder)
-    entries = [folder_entry(name, path, samples) for name, path in folders]
+    entries = [folder_entry(name, path.absolute(), samples) for name, path in folders]
     if trained:
         from ispw_tools.benchmark.runs import run_entries  # imports torch
 

@@ -85,7 +85,8 @@ def benchmark_command(
         progress=True,
     )
     tables = {"text": as_text, "markdown": as_markdown, "latex": as_latex}[form]
-    typer.echo(json.dumps(results.to_dict(), indent=2) if as_json else tables(results))
+    printed = json.dumps(results.to_dict(), indent=2) if as_json else tables(results)
+    typer.echo(printed.encode())  # as UTF-8, since a Windows pipe's own encoding has no Δ or σ
     say(f"Wrote {results.folder / 'index.html'}, with the scores and tables beside it.")
     for fault in results.faults:
         say(f"Error: {fault}")

@@ -14,6 +14,7 @@ from urllib.parse import quote
 import numpy as np
 
 from ispw_tools.benchmark.illuminants import read_illuminants
+from ispw_tools.benchmark.predictions import sample_name
 from ispw_tools.camera.records import MosaicDefaults
 from ispw_tools.curate.checking import ABSENCES, Item, checked_items
 from ispw_tools.curate.layouts import Layout, load_layout
@@ -138,38 +139,36 @@ def _patterns(layout: Layout) -> dict[str, Pattern]:
 
 def _assign_splits(items: list[Item], lists: Mapping[str, Path]) -> list[str]:
     """Give each item its folder's split or its list's. Without a train list, the rest is for training."""
-    in_folders = any(item.key.split for item in items)
-    if in_folders and lists:
-        raise UsageError("The folders ({split}) already give the splits. Drop the split lists.")
-    listed = read_split_lists(lists)
+    if any(item.key.split for item in items):
+        if lists:
+            raise UsageError("The folders ({split}) already give the splits. Drop the split lists.")
+        for item in items:
+            item.split = item.key.split
+        return []
+    listed, known = read_split_lists(lists), set[str]()
     splits_of_capture: dict[str, set[str]] = defaultdict(set)
     for item in items:
-        names = (item.key.label, item.key.capture, *(Path(path).stem for path in item.paths.values()))
-        named = {listed[name] for name in names if name in listed}
-        item.split = item.key.split or min(named, default=None if "train" in lists else "train")
+        names = {item.key.label, item.key.capture, *map(sample_name, item.paths.values())}
+        known |= names
+        named = {listed[name] for name in names & listed.keys()}
+        item.split = min(named, default=None if "train" in lists else "train")
         if not item.split:
             item.reject("unlisted", f"{item.key.label} is in no split list.")
-        elif not in_folders:
-            splits_of_capture[item.key.capture or item.key.name] |= {item.split, *named}
-    for capture, splits in splits_of_capture.items():
-        if len(splits) > 1:
+            continue
+        capture = item.key.capture or item.key.name
+        splits_of_capture[capture] |= {item.split, *named}
+        if len(splits := splits_of_capture[capture]) > 1:
             raise UsageError(
                 f"The lists put {capture} in {' and '.join(sorted(splits))}, which would leak. List each "
                 "capture in one split."
             )
-    notes = (
-        []
-        if in_folders or lists
-        else ["No splits are given, so all is in train. --test-list sets some apart."]
-    )
     for split, path in lists.items():
-        if items and not any(item.split == split for item in items):
+        # Were its names spelt another way, its samples would now be among those for training.
+        if items and "train" not in lists and not any(item.split == split for item in items):
             raise UsageError(f"{path} names none of the samples. List names such as {items[0].key.label}.")
-    known = {name for item in items for name in (item.key.label, item.key.capture)}
-    known |= {Path(path).stem for item in items for path in item.paths.values()} if listed else set()
     if absent := sorted(listed.keys() - known):
-        notes.append(f"Listed names that have no files: {len(absent):,}, such as {absent[0]}.")
-    return notes
+        return [f"Listed names that have no files: {len(absent):,}, such as {absent[0]}."]
+    return [] if lists else ["No splits are given, so all is in train. --test-list sets some apart."]
 
 
 def _assign_illuminants(items: list[Item], folder: Path, text: str) -> tuple[str, int]:

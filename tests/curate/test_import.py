@@ -171,7 +171,8 @@ def test_lists_split_by_capture(pairs, tmp_path):
 
 def test_a_train_list_leaves_out_what_no_list_names(pairs, tmp_path):
     (tmp_path / "train.txt").write_text("IMG_1_0")
-    lists = {"train": tmp_path / "train.txt"}
+    (tmp_path / "test.txt").write_text("not_downloaded")
+    lists = {"train": tmp_path / "train.txt", "test": tmp_path / "test.txt"}
     imported = import_dataset(
         "pairs", pairs, None, raw="raw", target="srgb/*.png", split_lists=lists, **LEVELS
     )
