@@ -107,7 +107,7 @@ def benchmark(
         differences=[difference_of(samples, columns, *pair) for pair in combinations(columns, 2)],
         published=papers,
         notes=[
-            *notes_on(samples, list(columns.values()), wanted, known),
+            *notes_on(samples, list(columns.values()), conventions, wanted, known),
             *(n for e in entries for n in e.notes),
         ],
         faults=faults,

@@ -1,5 +1,6 @@
 """The scores, and the conventions under which they are taken."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -39,7 +40,6 @@ ALIGNED = frozenset({"psnr_aligned", "ssim_aligned"})
 @dataclass(frozen=True)
 class Protocol:
     name: str
-    description: str
     metrics: tuple[str, ...]
     """Those that are taken unless others are asked for."""
     aligns_with: Literal["raw", "prediction"] = "raw"
@@ -47,33 +47,36 @@ class Protocol:
     """Renders of ours are saved in 8 bits unless unrounded; files keep their depth unless it is 8."""
     sample_covariance: bool = False
 
+    def describe(self, taken: set[str], with_flow: bool) -> Iterator[str]:
+        """The conventions that bear on the scores `taken`, in sentences."""
+        if taken - {"angular_error"}:
+            depth = {"as_saved": "", "unrounded": " of the unrounded output", "8": " in 8 bits"}[self.bits]
+            yield f"Means of per-picture RGB scores{depth}."
+        if taken & {"ssim", "ssim_aligned"}:
+            covariance = "sample" if self.sample_covariance else "population"
+            yield f"SSIM: 11×11 Gaussian, σ 1.5, {covariance} covariance."
+        if taken & ALIGNED:
+            yield (
+                _ALIGNMENTS[self.aligns_with]
+                if with_flow
+                else "These targets are aligned already: no flow is used."
+            )
+        if "angular_error" in taken:
+            yield "Angle: the mean recovery error of the illuminant, in camera RGB."
 
+
+_ALIGNMENTS = {
+    "raw": "Aligned: the target is warped onto the RAW by DIS flow (the paper uses PWC-Net), and only pixels "
+    "that pass the forward-backward test count.",
+    "prediction": "Aligned: the target is warped onto the prediction by DIS flow (the authors use PWC-Net); "
+    "pixels from outside it are black in both pictures and still count, which raises the scores.",
+}
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
-        Protocol(
-            "ispw",
-            "Means of per-picture RGB scores. SSIM: 11×11 Gaussian, σ 1.5, population covariance. Aligned: "
-            "the target is warped onto the RAW by DIS flow (the paper uses PWC-Net), and only pixels that "
-            "pass the forward-backward test count.",
-            tuple(METRICS),
-        ),
-        Protocol(
-            "pynet",
-            "Means of per-picture RGB scores of the unrounded output, against the unaligned target.",
-            ("psnr", "ms_ssim"),
-            bits="unrounded",
-        ),
-        Protocol(
-            "liteispnet",
-            "Means of per-picture RGB scores in 8 bits. SSIM: 11×11 Gaussian, σ 1.5, sample covariance. "
-            "Aligned: the target is warped onto the prediction by DIS flow (the authors use PWC-Net); pixels "
-            "from outside it are black in both pictures and still count, which raises the scores.",
-            ("psnr", "ssim", "psnr_aligned", "ssim_aligned"),
-            aligns_with="prediction",
-            bits="8",
-            sample_covariance=True,
-        ),
+        Protocol("ispw", tuple(METRICS)),
+        Protocol("pynet", ("psnr", "ms_ssim"), bits="unrounded"),
+        Protocol("liteispnet", ("psnr", "ssim", *sorted(ALIGNED)), "prediction", "8", sample_covariance=True),
     )
 }
 

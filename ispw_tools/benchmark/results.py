@@ -73,12 +73,13 @@ class Results:
     @property
     def title(self) -> str:
         captures = f" of {self.captures:,} captures" if self.captures and self.captures < self.samples else ""
-        return f"{self.dataset}, {self.split} split: {self.samples:,} {self.unit}{captures}"
+        unit = self.unit.removesuffix("s") if self.samples == 1 else self.unit
+        return f"{self.dataset}, {self.split} split: {self.samples:,} {unit}{captures}"
 
     @property
     def statement(self) -> str:
         """The protocol, which goes wherever the scores go."""
-        return " ".join([f"Protocol {self.protocol.name}. {self.protocol.description}", *self.notes])
+        return " ".join([f"Protocol {self.protocol.name}.", *self.notes])
 
     def to_dict(self) -> dict[str, Any]:
         """The form that results.json holds. Without faults, the first entry's means are at its top."""

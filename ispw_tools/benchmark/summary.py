@@ -9,7 +9,7 @@ from ispw_tools.benchmark.entries import (
     Entry,
 )
 from ispw_tools.benchmark.intervals import Estimate, estimate
-from ispw_tools.benchmark.protocols import ALIGNED, METRICS, PSNR_LIMIT_DB, Protocol
+from ispw_tools.benchmark.protocols import METRICS, PSNR_LIMIT_DB, Protocol
 from ispw_tools.benchmark.results import Difference, Scored
 from ispw_tools.benchmark.samples import Sample
 from ispw_tools.benchmark.scoring import Scores
@@ -51,15 +51,14 @@ def difference_of(samples: list[Sample], columns: dict[str, Columns], first: str
 
 
 def notes_on(
-    samples: list[Sample], columns: list[Columns], wanted: set[str], captures_known: bool
+    samples: list[Sample], columns: list[Columns], protocol: Protocol, wanted: set[str], captures_known: bool
 ) -> Iterator[str]:
-    """What a reader needs to know of these scores, beyond the protocol."""
+    """What a reader needs to know of how these scores were taken."""
+    yield from protocol.describe(METRICS.keys() & set().union(*columns), with_flow=not samples[0].is_aligned)
     count = len({sample.capture for sample in samples})
     pictured = sum(bool(sample.target) for sample in samples)
     if samples[0].manifest == "wholes":
         yield "Only pixels that each frame's mask trusts count."
-    if samples[0].is_aligned and pictured and wanted & ALIGNED:
-        yield "These targets are aligned already, so no flow is applied."
     if 0 < pictured < len(samples):
         yield f"{pictured:,} of the frames have a target; picture scores are over those."
     if count == 1:

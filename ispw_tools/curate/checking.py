@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from ispw_tools.curate.matching import Key
-from ispw_tools.dataset.folder import Kind
+from ispw_tools.dataset.folder import Kind, Row
 from ispw_tools.errors import SourceError
 from ispw_tools.jobs import Crashed, Workers
 
@@ -37,6 +37,8 @@ class Item:
     header: Header | None = None
     """The RAW's."""
     illuminant: Sequence[float] | None = None
+    capture: Row = field(default_factory=dict)
+    """Columns of `captures` that the download gives."""
     reason: str | None = None
     detail: str | None = None
 

@@ -13,12 +13,13 @@ from urllib.parse import quote
 
 import numpy as np
 
-from ispw_tools.benchmark.illuminants import read_illuminants
-from ispw_tools.benchmark.predictions import sample_name
 from ispw_tools.camera.records import MosaicDefaults
 from ispw_tools.curate.checking import ABSENCES, Item, checked_items
+from ispw_tools.curate.filtering import apply_decisions
 from ispw_tools.curate.layouts import Layout, load_layout
-from ispw_tools.curate.matching import Key, Pattern, read_split_lists
+from ispw_tools.curate.matching import Pattern
+from ispw_tools.curate.reporting import write_report
+from ispw_tools.curate.sidecars import assign_captures, assign_illuminants, assign_splits
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row, building, located, writing
 from ispw_tools.dataset.png import read_picture
 from ispw_tools.errors import UsageError
@@ -79,11 +80,15 @@ def import_dataset(
         chosen = load_layout(chosen.otherwise).model_copy(update=changes)
     patterns = _patterns(chosen)
     found = {role: pattern.find(folder) for role, pattern in patterns.items()}
+    if not (mask or found.get("mask")):  # a layout's masks are taken only where the download has some
+        found.pop("mask", None)
     matched = {role: (patterns[role].text, sum(map(len, found[role].values()))) for role in found}
     items = checked_items(folder, chosen.kind, found, jobs, progress)
-    notes = _assign_splits(items, split_lists or {})
+    notes = assign_splits(items, split_lists or {})
     if chosen.illuminants:
-        matched["illuminants"] = _assign_illuminants(items, folder, chosen.illuminants)
+        matched["illuminants"] = assign_illuminants(items, folder, chosen.illuminants)
+    if chosen.index:
+        assign_captures(items, folder, chosen.index)
     usable = [item for item in items if not item.reason]
     if not usable:
         raise UsageError(_nothing_usable(folder, matched, items))
@@ -135,54 +140,6 @@ def _patterns(layout: Layout) -> dict[str, Pattern]:
                 "{fields} in both."
             )
     return patterns
-
-
-def _assign_splits(items: list[Item], lists: Mapping[str, Path]) -> list[str]:
-    """Give each item its folder's split or its list's. Without a train list, the rest is for training."""
-    if any(item.key.split for item in items):
-        if lists:
-            raise UsageError("The folders ({split}) already give the splits. Drop the split lists.")
-        for item in items:
-            item.split = item.key.split
-        return []
-    listed, known = read_split_lists(lists), set[str]()
-    splits_of_capture: dict[str, set[str]] = defaultdict(set)
-    for item in items:
-        names = {item.key.label, item.key.capture, *map(sample_name, item.paths.values())}
-        known |= names
-        named = {listed[name] for name in names & listed.keys()}
-        item.split = min(named, default=None if "train" in lists else "train")
-        if not item.split:
-            item.reject("unlisted", f"{item.key.label} is in no split list.")
-            continue
-        capture = item.key.capture or item.key.name
-        splits_of_capture[capture] |= {item.split, *named}
-        if len(splits := splits_of_capture[capture]) > 1:
-            raise UsageError(
-                f"The lists put {capture} in {' and '.join(sorted(splits))}, which would leak. List each "
-                "capture in one split."
-            )
-    for split, path in lists.items():
-        # Were its names spelt another way, its samples would now be among those for training.
-        if items and "train" not in lists and not any(item.split == split for item in items):
-            raise UsageError(f"{path} names none of the samples. List names such as {items[0].key.label}.")
-    if absent := sorted(listed.keys() - known):
-        return [f"Listed names that have no files: {len(absent):,}, such as {absent[0]}."]
-    return [] if lists else ["No splits are given, so all is in train. --test-list sets some apart."]
-
-
-def _assign_illuminants(items: list[Item], folder: Path, text: str) -> tuple[str, int]:
-    tables = Pattern(text, pictures=False).find(folder)
-    lights: dict[str, dict] = defaultdict(dict)
-    for key, paths in tables.items():
-        for path in paths:
-            lights[key.split] |= read_illuminants(folder / path)
-    for item in items:
-        table = lights.get(item.key.split) or lights[""]
-        item.illuminant = table.get(item.key.label) or table.get(Path(item.paths.get("raw", "")).stem)
-        if not item.illuminant:
-            item.reject("no_illuminant", f"{item.key.label} has no single illuminant in {text}.")
-    return text, sum(map(len, tables.values()))
 
 
 def _nothing_usable(folder: Path, matched: Mapping[str, tuple[str, int]], items: list[Item]) -> str:
@@ -253,7 +210,7 @@ def _write(dataset: DatasetFolder, layout: Layout, folder: Path, items: list[Ite
     else:
         captures = defaultdict(list)
         for item in items:
-            captures[_capture_id(item.key)].append(item)
+            captures[_capture_id(item)].append(item)
         dataset.write_rows(
             "captures", (_capture_row(own, name) | camera for name, own in captures.items() if name)
         )
@@ -265,6 +222,8 @@ def _write(dataset: DatasetFolder, layout: Layout, folder: Path, items: list[Ite
         **camera,
     }
     dataset.update(sources=located({LINKED: folder}), imported=imported)
+    apply_decisions(dataset)
+    write_report(dataset)
 
 
 def _id(parts: Iterable[str]) -> str:
@@ -272,21 +231,22 @@ def _id(parts: Iterable[str]) -> str:
     return "-".join(quote(part, safe="") for part in parts if part)
 
 
-def _capture_id(key: Key) -> str | None:
-    return _id(key[:2]) if key.capture else None
+def _capture_id(item: Item) -> str | None:
+    if item.key.capture:
+        return _id(item.key[:2])
+    return _id([item.capture.get("capture_id", "")]) or None
 
 
 def _capture_row(items: list[Item], capture_id: str) -> Row:
     first = min(items, key=lambda item: bool(item.reason))
     status = "unpaired" if first.reason in ABSENCES else "rejected" if first.reason else "paired"
-    return {
+    return {"scene": capture_id, **first.capture} | {
         "capture_id": capture_id,
         "status": "unreadable" if first.reason == "unreadable" else status,
         "reason": first.reason,
         "detail": first.detail,
         "raw_source": first.paths.get("raw") if len(items) == 1 else None,
         "target_source": first.paths.get("target") if len(items) == 1 else None,
-        "scene": capture_id,
         "split": first.split,
     }
 
@@ -295,7 +255,7 @@ def _crop_row(item: Item) -> Row:
     width, height = item.header.size if item.header else (None, None)
     return {
         "crop_id": _id(item.key),
-        "capture_id": _capture_id(item.key),
+        "capture_id": _capture_id(item),
         "size": width if width == height else None,
         "kept": not item.reason,
         "reason": item.reason,

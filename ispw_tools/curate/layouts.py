@@ -26,6 +26,7 @@ class Layout(BaseModel):
     target: str | None = None
     mask: str | None = None
     illuminants: str | None = None
+    index: str | None = None
     cfa: str | None = None
     black_dn: _Level | None = None
     white_dn: _Level | None = None

@@ -3,11 +3,11 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from ispw_tools.benchmark.predictions import PICTURE_SUFFIXES, sample_name
+from ispw_tools.benchmark.predictions import PICTURE_SUFFIXES
 from ispw_tools.errors import UsageError
 
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
@@ -93,17 +93,3 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         else:
             pieces.append(re.escape(token))
     return re.compile("".join(pieces), re.IGNORECASE)
-
-
-def read_split_lists(lists: Mapping[str, Path]) -> dict[str, str]:
-    """The split of each name in these files, which hold one name or file name a line."""
-    splits: dict[str, str] = {}
-    for split, path in lists.items():
-        try:
-            lines = Path(path).read_text("utf-8-sig").splitlines()
-        except (OSError, UnicodeDecodeError) as error:
-            raise UsageError(f"{path} cannot be read ({error}). Give a UTF-8 text file.") from None
-        for name in filter(None, map(sample_name, lines)):
-            if splits.setdefault(name, split) != split:
-                raise UsageError(f"{path}: {name} is also in the {splits[name]} list. Keep it in one.")
-    return splits

@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import Counter
 
 import cv2
 import numpy as np
@@ -260,6 +261,24 @@ def test_nr2r_takes_mosaics_and_needs_their_pattern(pairs, tmp_path):
     assert (label["cfa"], label["illuminant"]) == ("GBRG", None)
 
 
+def test_an_export_comes_back_with_its_masks_and_captures(pairs, tmp_path):
+    for path in (pairs / "raw").iterdir():
+        put(pairs / "mask" / path.name, 255, dtype=np.uint8)
+    folders = {"raw": "raw", "target": "srgb", "mask": "mask"}
+    patterns = {role: f"{folder}/{{capture}}_{{name}}.png" for role, folder in folders.items()}
+    import_dataset("pairs", pairs, tmp_path / "ds", **patterns, **LEVELS)
+    assert run("export", tmp_path / "ds", "--format", "zrr", "-o", tmp_path / "export") == 0
+
+    import_dataset("zrr", tmp_path / "export", tmp_path / "again")
+
+    rows = open_dataset(tmp_path / "again").rows("crops")
+    assert [row["mask_path"] for row in rows] == [f"train/mask/{n}.png" for n in range(6)]
+    assert list(Counter(row["capture_id"] for row in rows).values()) == [2, 2, 2]
+    (tmp_path / "export/train/samples.jsonl").write_text('{"number": 0, "cap')
+    with pytest.raises(UsageError, match="line 1, is damaged"):
+        import_dataset("zrr", tmp_path / "export", tmp_path / "again")
+
+
 def test_a_moved_source_is_linked_anew(zrr, tmp_path):
     import_dataset("zrr", zrr, tmp_path / "ds")
     moved = shutil.move(zrr, tmp_path / "moved")
@@ -273,12 +292,14 @@ def test_a_moved_source_is_linked_anew(zrr, tmp_path):
 
 def test_importing_again_takes_in_new_files_and_keeps_decisions(zrr, tmp_path):
     import_dataset("zrr", zrr, tmp_path / "ds")
-    open_dataset(tmp_path / "ds").decisions.record("note", {"test-1": "kept"})
+    open_dataset(tmp_path / "ds").decisions.record("review", {"test-1": False})
     put_pair(zrr / "val/huawei_raw/0.png", zrr / "val/canon/0.png")
 
     assert import_dataset("zrr", zrr, tmp_path / "ds").counts["val"] == 1
 
-    assert open_dataset(tmp_path / "ds").decisions.values("note") == {"test-1": "kept"}
+    assert [row["crop_id"] for row in open_dataset(tmp_path / "ds").rows("crops") if not row["kept"]] == [
+        "test-1"
+    ]
     with pytest.raises(UsageError, match="holds an import of zrr"):
         import_dataset("pairs", zrr, tmp_path / "ds", raw="val/huawei_raw", target="val/canon", **LEVELS)
 
