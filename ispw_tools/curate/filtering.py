@@ -6,6 +6,7 @@ A crop that is rejected here keeps its pictures, so it can come back when its so
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -54,7 +55,7 @@ class Changes:
         limits = " ".join(
             f"--{name.replace('_', '-')} {value:g}" for name, value in vars(self.limits).items()
         )
-        counts = {"Newly rejected": self.rejected, "Restored": self.restored, "Kept then": self.kept}
+        counts = {"Newly rejected": self.rejected, "Restored": self.restored, "Kept afterwards": self.kept}
         return "\n".join([f"Limits: {limits}", *(f"{name}: {counted(own)}" for name, own in counts.items())])
 
 
@@ -186,7 +187,11 @@ class _Court:
 def _chunks(dataset: DatasetFolder, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """Several batches at once, since each look-up hashes all the decisions anew."""
     batches = dataset.batches("crops", columns)
-    return map(pa.Table.from_batches, iter(lambda: list(islice(batches, _BATCHES_A_CHUNK)), []))
+    with ThreadPoolExecutor(1) as reader:  # reads the next chunk while the caller writes this one
+        coming = reader.submit(list, islice(batches, _BATCHES_A_CHUNK))
+        while chunk := coming.result():
+            coming = reader.submit(list, islice(batches, _BATCHES_A_CHUNK))
+            yield pa.Table.from_batches(chunk)
 
 
 def _flags(condition: pa.ChunkedArray) -> NDArray[np.bool_]:
@@ -238,7 +243,10 @@ def _with_pictures(
     problems: list[str],
 ) -> pa.Table:
     """The crops, after those of these row numbers that have no pictures have been cut."""
-    numbers = numbers[_flags(crops["raw_path"].take(numbers).is_null())]
+    files = crops.select(["raw_path", "target_path"]).take(numbers).to_pylist()
+    numbers = numbers[
+        [not all(path and dataset.file(path).exists() for path in own.values()) for own in files]
+    ]
     if not numbers.size:
         return crops
     rows = crops.take(numbers).to_pylist()

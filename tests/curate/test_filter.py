@@ -61,6 +61,16 @@ def test_a_filter_is_undone_without_sources(crops):
     assert kept(crops) == before
 
 
+def test_a_restored_crop_whose_picture_is_lost_is_cut_again(crops):
+    before = kept(crops)
+    key, row = next(iter(before.items()))
+    assert review(crops, {row["capture_id"]: False}).rejected["reviewed"] > 1
+    crops.file(row["target_path"]).unlink()
+    assert review(crops, {key: True}).restored == {"reviewed": 1}
+    assert kept(crops)[key] == row
+    assert verify(crops.root).faults == []
+
+
 def test_crops_whose_sources_are_gone_wait_for_them(crops, command):
     before, sources = kept(crops), crops.info["sources"]
     without_sources(crops)
