@@ -142,7 +142,7 @@ export class Grid {
   /** A crop without files gets its blurry part of the frame's preview, until it has been cut. */
   #quickLoaders = Array.from({ length: QUICK_LOADERS }, () =>
     serially(async () => {
-      for (let tile; ([tile] = this.#waiting("quick")) && tile; ) {
+      for (let tile; (tile = this.#waiting("quick")[0]); ) {
         await this.#paint(tile, tile.row.stored ? this.part : "rough");
         if (tile.row.stored) continue;
         tile.wants = "cut";
@@ -171,7 +171,7 @@ export class Grid {
       element.dataset.shows = part;
     } catch (error) {
       element.title = error.message;
-      element.dataset.shows ??= "nothing";
+      if (error.status === 0) this.page.ledger.report(error);
     }
   }
 }

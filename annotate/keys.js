@@ -30,7 +30,8 @@ export function bindKeys(groups) {
     const typing = event.target.matches("input:not([type=range]), select");
     const pressing = event.target.matches("button, summary") && ["Enter", " "].includes(event.key);
     const sliding = event.target.matches("[type=range]") && event.key.startsWith("Arrow");
-    if (typing || pressing || sliding || document.querySelector("dialog[open]")) return;
+    const closing = event.key === "Escape" && document.querySelector(":popover-open");
+    if (typing || pressing || sliding || closing || document.querySelector("dialog[open]")) return;
     const name = nameOf(event);
     const found = shortcuts.find(({ keys, run, when }) => run && keys.includes(name) && (when?.() ?? true));
     if (!found) return;

@@ -134,6 +134,7 @@ export class Pair {
       const images = Object.fromEntries(await Promise.all(parts.map(async (part) => [part, await fetched(part)])));
       this.#images = { ...images, mask: images.mask && tinted(images.mask) };
     } catch (error) {
+      if (error.status === 0) this.ledger.report(error);
       this.#images = null;
       problem = `This crop cannot be shown. ${error.message}`;
     }
@@ -183,7 +184,7 @@ function tinted(mask) {
   const context = new OffscreenCanvas(mask.width, mask.height).getContext("2d");
   context.drawImage(mask, 0, 0);
   const pixels = context.getImageData(0, 0, mask.width, mask.height);
-  for (let at = 0; at < pixels.data.length; at += 4) pixels.data.set([255, 0, 96, (255 - pixels.data[at]) / 2], at);
+  for (let at = 0; at < pixels.data.length; at += 4) pixels.data.set([255, 0, 96, (255 - pixels.data[at]) * 0.35], at);
   context.putImageData(pixels, 0, 0);
   return context.canvas;
 }

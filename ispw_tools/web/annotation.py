@@ -87,6 +87,8 @@ def annotation_routes(dataset: DatasetFolder) -> APIRouter:
 
     @routes.get("/progress")
     def states(annotator: Text) -> dict[str, Json]:
+        """An open page asks every few seconds, which also tells how many people are at work."""
+        darkroom().admit(annotator)
         return progress.of(darkroom(), annotator)
 
     @routes.get("/frames/{frame_id}")

@@ -1,4 +1,4 @@
-"""Carries reviews from decisions.sqlite into the crops manifest, behind the reviewer's back and in time."""
+"""Carries reviews from decisions.sqlite into the crops manifest, while the reviewer works on."""
 
 import threading
 from typing import Self
@@ -52,8 +52,8 @@ class Applier:
                 write_report(dataset)
         if self.problem:
             raise DatasetError(
-                f"The reviews are saved, but the manifest lacks some. {self.problem} They are applied the next "
-                "time that review, filter or build-crops runs."
+                f"The reviews are saved, but the manifest lacks some. {self.problem} They are applied the "
+                "next time that review, filter or build-crops runs."
             )
 
     def _work(self) -> None:

@@ -119,7 +119,7 @@ class CropIndex:
         return self.rows([number])[0]
 
     def exposure_of(self, row: Row, source: str) -> Row:
-        """A crop's window in another photo of its bracket. Unless that was aligned too, it borrows the warp."""
+        """A crop's window in another photo of its bracket. One that has no row borrows the warp."""
         same = pc.field("target_source") == source
         for name in ("capture_id", "x", "y"):
             same &= pc.field(name) == row[name]
@@ -151,7 +151,7 @@ class CropIndex:
         return pc.if_else(self._faulty, self._table["reason"], judged)
 
     def _margins(self) -> NDArray[np.float32]:
-        """How far each crop's worst measure lies from its limit, on either side. The nearest is most in doubt."""
+        """How far each crop's worst measure is from its limit, on either side. The nearest is in doubt."""
         measures, limits = self._measures, self.limits
         shares = [
             (1 - measures["ncc"]) / max(1 - limits.min_ncc, 1e-6),

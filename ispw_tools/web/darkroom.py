@@ -1,6 +1,7 @@
-"""The pictures of the annotation page, made by the code of `night render` from a few frames kept in memory."""
+"""The annotation page's pictures, made by the code of `night render` from a few frames kept in memory."""
 
 import threading
+import time
 from collections import OrderedDict
 from dataclasses import replace
 
@@ -17,8 +18,10 @@ from ispw_tools.night.frames import Frame, Light, load_frames
 from ispw_tools.night.plugins import Model, stored_model
 from ispw_tools.web.suggestions import suggest_boxes
 
-HELD_FRAMES = 4
-"""The frame on show, its two neighbours and one more. An 18-megapixel frame takes about 70 MB."""
+FRAMES_EACH = 4
+"""Held for an annotator: the frame on show, its neighbours and one more. 18 megapixels take about 70 MB."""
+MOST_FRAMES = 24
+_PRESENT_S = 60
 _CLIPPED_RGB = (255, 0, 96)
 _DECODING = threading.Lock()  # one mosaic at a time bounds the memory, and leaves a core for the sliders
 _TONE_MODEL = threading.Lock()  # an ONNX network holds its input, so threads cannot share it
@@ -79,7 +82,7 @@ class Easel:
 
 
 class Darkroom:
-    """A dataset's frames, of which the `HELD_FRAMES` last used keep their pixels."""
+    """A dataset's frames, of which the last used keep their pixels: `FRAMES_EACH` for each person at work."""
 
     def __init__(self, dataset: DatasetFolder) -> None:
         self.frames = load_frames(dataset)
@@ -87,7 +90,15 @@ class Darkroom:
             raise UsageError(f"{dataset.root} has no readable frames. See its report.html, and ingest some.")
         self._model = stored_model(dataset, "tone_model")
         self._easels: OrderedDict[str, Easel] = OrderedDict()
+        self._seen_s: dict[str, float] = {}
         self._lock = threading.Lock()
+
+    def admit(self, annotator: str) -> None:
+        """Make room for one more person's frames, until they have been away for a while."""
+        now_s = time.monotonic()
+        with self._lock:
+            self._seen_s = {name: at_s for name, at_s in self._seen_s.items() if now_s - at_s < _PRESENT_S}
+            self._seen_s[annotator] = now_s
 
     def frame(self, frame_id: str) -> Frame:
         """For a passing use: with the pixels that are held anyway, and keeping none that it reads."""
@@ -101,6 +112,6 @@ class Darkroom:
             easel = self._easels.get(frame_id) or Easel(self.frame(frame_id), self._model)
             self._easels[frame_id] = easel
             self._easels.move_to_end(frame_id)
-            if len(self._easels) > HELD_FRAMES:
+            while len(self._easels) > min(FRAMES_EACH * max(len(self._seen_s), 1), MOST_FRAMES):
                 self._easels.popitem(last=False)
             return easel
