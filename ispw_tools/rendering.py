@@ -15,10 +15,11 @@ from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import MosaicDefaults, Raw
 from ispw_tools.dataset.png import write_png
 from ispw_tools.errors import SourceError, UsageError
+from ispw_tools.isp.mosaic import normalise
 from ispw_tools.isp.orientation import upright
 from ispw_tools.night.denoise import denoise_raw
 from ispw_tools.training.data import Sample
-from ispw_tools.training.inputs import Sensor, coordinates
+from ispw_tools.training.inputs import Sensor, as_shot_gains, coordinates
 from ispw_tools.training.machine import memory_explained
 from ispw_tools.training.runs import Run, load_run
 from ispw_tools.training.tiles import to_8_bits
@@ -74,12 +75,14 @@ def render_frame(run: Run, raw: Raw, denoise: bool = True) -> NDArray[np.uint8]:
     # Mirroring about the edge keeps the pattern: a row or column more makes any mosaic RGGB and even.
     left, top = raw.red_xy
     mosaic = np.pad(raw.mosaic_dn, ((top, (top + height) % 2), (left, (left + width) % 2)), "reflect")
+    brightness = float(normalise(mosaic[None, ::2, 1::2], raw.black_dn[1], raw.white_dn).mean())
     shading = raw.shading if run.design.recipe.shading else None
     sample = {
         "raw": Sensor((width, height), "RGGB", raw.black_dn, raw.white_dn, shading).planes(
             mosaic, -left, -top
         ),
         "coords": coordinates((-left, -top, *mosaic.shape[::-1]), (width, height)),
+        "as_shot": as_shot_gains(raw.neutral, brightness),
     }
     return upright(_picture(run, sample)[top : top + height, left : left + width], raw.tags.orientation)
 

@@ -42,7 +42,7 @@ class GlobalContext(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         pixels = features.permute(0, 2, 3, 1).flatten(1, 2)
-        latents = self.gather(self.latents.expand(len(pixels), -1, -1), pixels)
+        latents = self.gather(self.latents.repeat(len(pixels), 1, 1), pixels)
         for layer in self.layers:
             latents = layer(latents, latents)
         # The last layer's residual path is the paper's skip connection round the block.

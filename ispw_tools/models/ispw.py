@@ -78,21 +78,44 @@ class IspNet(nn.Module):
 
     def __init__(self, width: int, blocks: int, shortcuts: bool) -> None:
         super().__init__()
-        self.shortcuts = shortcuts
-        self.body = nn.Sequential(
-            conv(7, width),
-            *(Rrdb(width) for _ in range(blocks)),
+        self.body = nn.Sequential(conv(7, width), *(Rrdb(width) for _ in range(blocks)))
+        self.tail = nn.Sequential(
             nn.Upsample(scale_factor=2),
             conv_stack(width, width),
             zeroed(conv(width, 3)) if shortcuts else conv(width, 3),
         )
+        self.shortcut = nn.Sequential(zeroed(conv(width, 12)), nn.PixelShuffle(2)) if shortcuts else None
 
     def forward(self, raw: Tensor, colour: Tensor) -> Tensor:
-        if not self.shortcuts:
-            return self.body(torch.cat([raw, colour], 1))
-        # Centred and stretched to a spread near 1, which the first layer's initial weights expect.
-        detail = self.body(4 * torch.cat([gamma(raw), colour], 1) - 1.6)
-        return F.interpolate(colour, scale_factor=2, mode="bilinear") + 0.25 * detail
+        if self.shortcut is None:
+            return self.tail(self.body(torch.cat([raw, colour], 1)))
+        # Detail alone, stretched to a spread near 1, which the first layer's initial weights expect.
+        picture = torch.cat([gamma(raw), colour], 1)
+        features = self.body(16 * picture - 15 * gaussian_blur(picture, sigma=2, radius=3) - 0.4)
+        detail = (self.tail(features) + self.shortcut(features)) / 16
+        return F.interpolate(colour, scale_factor=2, mode="bilinear") + detail
+
+
+class _ColourShortcut(nn.Module):
+    """A path round G that treats each pixel alone: enough for a colour matrix, a curve and vignetting."""
+
+    def __init__(self, coordinates: bool) -> None:
+        super().__init__()
+        self.coordinates = coordinates
+        self.gains = nn.Sequential(conv(4 + 4 * coordinates, 32, 1), nn.GELU(), zeroed(conv(32, 3, 1)))
+
+    def forward(self, raw: Tensor, coords: Tensor) -> Tensor:
+        rough = processed_raw(_greens_averaged(raw), raw.new_tensor(_LOWEST_PEAKS)[:, None, None])
+        level = rough.mean(1, keepdim=True)
+        # Colour differences are small beside brightness, and would be learned slowly unless stretched.
+        features = [4 * level - 1.6, 12 * (rough - level), *[coords, 3 * coords**2 - 1] * self.coordinates]
+        return rough + level * self.gains(torch.cat(features, 1))
+
+
+def _greens_averaged(raw: Tensor) -> Tensor:
+    """One green alone lies half a pixel off its cell's centre, and a shortcut would pass that shift on."""
+    green = raw[:, 1:3].mean(1, keepdim=True)
+    return torch.cat([raw[:, :1], green, green, raw[:, 3:]], 1)
 
 
 class Ispw(IspModel):
@@ -112,7 +135,7 @@ class Ispw(IspModel):
                 4 + extra, s.colour_width, s.colour_levels, tokens, s.heads, s.depth, s.reconstruct
             )
             if s.shortcuts:
-                self.pointwise = nn.Sequential(conv(4 + extra, 32, 1), nn.GELU(), zeroed(conv(32, 3, 1)))
+                self.pointwise = _ColourShortcut(s.coordinates)
 
     def forward(self, batch: Batch) -> Tensor:
         if self.predictor is None:
@@ -128,10 +151,8 @@ class Ispw(IspModel):
         raw = batch["raw"]
         if self.pointwise is None:
             return self.predictor(self._placed(raw, batch), reconstruct)
-        picture = self._placed(4 * gamma(raw) - 1.6, batch)
-        colour, rebuilt = self.predictor(picture, reconstruct)
-        rough = processed_raw(raw, raw.new_tensor(_LOWEST_PEAKS)[:, None, None])
-        return rough + self.pointwise(picture) + 0.25 * colour, rebuilt
+        colour, rebuilt = self.predictor(self._placed(4 * gamma(raw) - 1.6, batch), reconstruct)
+        return self.pointwise(raw, batch["coords"]) + 0.1 * colour, rebuilt
 
     def learners(self, phase: str) -> list[nn.Module]:
         colour = () if phase == "isp" else (self.predictor, self.pointwise)
@@ -196,7 +217,7 @@ class Ispw(IspModel):
 
     def _source(self, batch: Batch, peaks: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """x′ and x̃ of equation 2."""
-        raw = batch["raw"]
+        raw = _greens_averaged(batch["raw"]) if self.settings.shortcuts else batch["raw"]
         rough = processed_raw(raw, peaks) if self.settings.processed_raw else raw[:, _RGB]
         return rough, rough if self.noise is None else rough - self.noise(self._placed(rough, batch))
 

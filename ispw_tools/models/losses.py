@@ -37,7 +37,7 @@ class AlignedLoss:
     """The ISPW paper's masked aligned L1 (section 3.4), with the settings of its Tables 2 and 6.
 
     A batch holds `target` and `mask` at full size and, unless `align` is "none", `flow` and
-    `consistent` at the packed size: the flow from the processed RAW and its forward-backward check.
+    `consistent` at the packed size: the flow from the RAW and its forward-backward check.
     """
 
     align: Literal["none", "raw", "prediction", "target"] = "prediction"

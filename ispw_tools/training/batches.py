@@ -15,7 +15,6 @@ from ispw_tools.align.pairs import align_pair, pair_flow
 from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.isp.mosaic import pack, unpack
 from ispw_tools.models.base import Batch
-from ispw_tools.models.ispw import processed_raw
 from ispw_tools.training.data import Arrays, CropDataset, NightDataset, Samples
 from ispw_tools.training.inputs import shrunk
 from ispw_tools.training.recipes import Design
@@ -75,6 +74,9 @@ class Batches(Dataset[Batch | IspwError]):
         spare = 2 * (self.design.recipe.flips == "mosaic")
         x, y = self._corner(index, side + spare, rng)
         arrays = crops.window(index, (x & ~1, y & ~1, side + spare, side + spare))
+        gains = arrays.pop("as_shot")
+        if self.design.recipe.as_shot:
+            arrays["raw"] *= gains
         if spare:
             # A flipped RGGB mosaic starts on green. One pixel further in, it starts on red again.
             top, left = int(turn.flip_y), int(turn.flip_x)
@@ -130,9 +132,10 @@ class Turn:
 
 
 def raw_flow(raw: NDArray, target: NDArray) -> Arrays:
-    """`flow` from the processed RAW to the half-size target, and where it is `consistent` (equation 5)."""
-    rough = processed_raw(torch.from_numpy(raw)[None])[0].numpy()
-    found = align_pair(rough.mean(0), shrunk(target, raw.shape[:0:-1]).mean(0))
+    """`flow` from the RAW to the half-size target, and where it is `consistent` (equation 5)."""
+    # The grey of all four sites. That of x′, with its one green, would lie off the cell's centre.
+    grey = np.maximum(raw.mean(0), 0) ** (1 / 2.2)
+    found = align_pair(grey, shrunk(target.mean(0, keepdims=True), raw.shape[:0:-1])[0])
     return {"flow": found.flow_xy.transpose(2, 0, 1), "consistent": found.valid[None].astype(np.float32)}
 
 

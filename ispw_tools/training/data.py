@@ -21,7 +21,7 @@ from ispw_tools.isp.mosaic import normalise
 from ispw_tools.isp.orientation import Box, stored_box, upright, upright_size
 from ispw_tools.isp.shading import Shading
 from ispw_tools.training.cache import PictureCache, channels_first
-from ispw_tools.training.inputs import Floats, Sensor, coordinates, shrunk
+from ispw_tools.training.inputs import Floats, Sensor, as_shot_gains, coordinates, shrunk
 
 Sample = dict[str, Any]
 Arrays = dict[str, Floats]
@@ -31,7 +31,7 @@ _CROP_COLUMNS = ["capture_id", "x", "y", "ev", "split", "raw_path", "target_path
 _HASHES = ["raw_sha256", "target_sha256"]
 _CAPTURE_COLUMNS = [
     *("capture_id", "width", "height", "black_dn", "white_dn", "shading"),
-    *("neutral", "srgb_from_camera", "orientation", "raw_iso", "raw_exposure_s"),
+    *("neutral", "srgb_from_camera", "orientation", "raw_iso", "raw_exposure_s", "brightness"),
 ]
 
 
@@ -97,6 +97,7 @@ class CropDataset(Samples):
     - `raw`: 4×h×w, R, G, G, B, with black at 0 and white at 1, unclipped;
     - `target`: 3×2h×2w encoded sRGB from 0 to 1, and `mask`: 1×2h×2w, 1 where it can be trusted;
     - `coords`: 2×h×w, x and y from −1 to 1 over the frame, or over the crop if its place is unknown;
+    - `as_shot`: 4×1×1 gains that would level `raw` by its frame's white balance and brightness;
     - `metadata`: plain values that `DataLoader` can batch. Unknown ones are "", −1 or NaN.
 
     `shading` applies the RAW's lens-shading gains where it has any. `captures` keeps only those ids.
@@ -136,7 +137,7 @@ class CropDataset(Samples):
             "y": _known(row["y"], -1),
             "ev": _known(row["ev"], np.nan),
             "iso": _known(capture.get("raw_iso"), np.nan),
-            "exposure_s": _known(capture.get("raw_exposure_s"), np.nan),
+            "exposure_s": _known(capture.get("raw_exposure_s", "brightness"), np.nan),
             "orientation": capture.get("orientation") or 1,
             "neutral": _tensor(capture.get("neutral") or [np.nan] * 3),
             "srgb_from_camera": _tensor(capture.get("srgb_from_camera") or [np.nan] * 9).view(3, 3),
@@ -168,7 +169,13 @@ class CropDataset(Samples):
             "target": _unit(self._picture(row["target_path"], 3, size)[part]),
             "mask": mask,
             "coords": coordinates((x, y, width, height), frame_size),
+            "as_shot": as_shot_gains(capture.get("neutral"), capture.get("brightness")),
         }
+
+    @property
+    def knows_light(self) -> bool:
+        """Whether any capture records its white balance or brightness. Imported ones do not."""
+        return any(capture["neutral"] or capture["brightness"] for capture in self._captures.values())
 
     def _capture(self, row: Row) -> Row:
         return self._captures.get(row["capture_id"]) or self.folder.info["imported"]

@@ -13,6 +13,9 @@ from ispw_tools.isp.shading import Shading
 
 Floats = NDArray[np.float32]
 
+_DAYLIGHT = (1 / 2.5, 1, 1 / 1.4)  # the balance that the ISPW paper's processed RAW assumes
+_BRIGHTNESS = 0.1
+
 
 @dataclass(frozen=True)
 class Sensor:
@@ -40,6 +43,17 @@ class Sensor:
         window = np.pad(window, [(0, side % 2) for side in window.shape], "reflect")
         rgb = demosaic(self.planes(window, left, top), self.cfa)
         return rgb[y - top : y - top + height, x - left : x - left + width]
+
+
+def as_shot_gains(neutral: Sequence[float] | None, brightness: float | None) -> Floats:
+    """4×1×1 gains that take out what a crop cannot tell of its frame's light; 1 for what is unknown.
+
+    They turn the as-shot `neutral` into a typical daylight's. They also take a quarter of the stops by
+    which the frame's mean green, its `brightness`, is off a typical one: the rest is the scene's own.
+    """
+    balance = np.divide(_DAYLIGHT, neutral)[[0, 1, 1, 2]] if neutral else np.ones(4)
+    exposure = 1 if brightness is None else (_BRIGHTNESS / max(brightness, 1e-3)) ** 0.25
+    return (balance * exposure).astype(np.float32).reshape(4, 1, 1)
 
 
 def coordinates(box: Sequence[int], frame_size: Sequence[int], step: int = 2) -> Floats:

@@ -45,7 +45,7 @@ CHECKPOINT_S = 300
 _CHECK_STEPS = 10
 _CURVE_POINTS = 200
 _VALIDATIONS = 20
-_LEAST_VALIDATION_STEPS = 250
+_LEAST_VALIDATION_STEPS = 500
 
 
 def train(
@@ -146,8 +146,13 @@ def _fitted(design: Design, samples: Samples) -> Design:
             name: False for name, column in needs.items() if not all(row[column] for row in samples.rows)
         }
         return replace(design, network=replace(design.network, **lacking))
-    window = min(design.recipe.window, min(samples.size(0)) - 2)
-    return replace(design, recipe=replace(design.recipe, window=window, shading=samples.shading))
+    recipe = design.recipe
+    if recipe.shading and not samples.shading:
+        raise UsageError(
+            "The setting shading needs samples that have it. Use CropDataset(..., shading=True)."
+        )
+    window, as_shot = min(recipe.window, min(samples.size(0)) - 2), recipe.as_shot and samples.knows_light
+    return replace(design, recipe=replace(recipe, window=window, shading=samples.shading, as_shot=as_shot))
 
 
 def _plan(

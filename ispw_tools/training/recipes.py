@@ -35,6 +35,7 @@ class Recipe:
     warmup: NonNegativeInt = 0
     flips: Literal["mosaic", "planes", "none"] = "mosaic"
     shading: bool = False
+    as_shot: bool = False
 
     def rate_at(self, phase: str, step: int, steps: int) -> float:
         """The learning rate of a phase's step, counted from 0."""
@@ -76,14 +77,23 @@ class Design:
 _MODELS: dict[str, Callable[[Any], IspModel]] = {"ispw": Ispw, "liteispnet": LiteIsp, "cbunet": Cbunet}
 
 _TINY = Recipe(
-    {"isp": 3000}, "steps", batch=8, window=64, overview=256, rate=2e-3, joint_rate=1e-4, warmup=20
+    {"isp": 2200},
+    "steps",
+    batch=8,
+    window=64,
+    overview=256,
+    rate=3e-3,
+    joint_rate=1e-4,
+    warmup=20,
+    as_shot=True,
 )
-_ONE_STEP = {"paper": Recipe({"isp": 100}), "tiny": _TINY}
+_USERS = {"paper": (AlignedLoss(), Recipe({"isp": 100})), "tiny": (AlignedLoss(align="raw"), _TINY)}
 _SIZES: dict[str, dict[str, tuple[Any, Recipe]]] = {
     "ispw": {
         "paper": (IspwSettings(), Recipe({"colour": 100, "isp": 100, "joint": 0})),
         "tiny": (
             IspwSettings(
+                align="raw",
                 shortcuts=True,
                 isp_width=16,
                 isp_blocks=1,
@@ -95,12 +105,12 @@ _SIZES: dict[str, dict[str, tuple[Any, Recipe]]] = {
                 heads=1,
                 depth=1,
             ),
-            replace(_TINY, phases={"colour": 1500, "isp": 1000, "joint": 0}),
+            replace(_TINY, phases={"colour": 1200, "isp": 1000, "joint": 0}),
         ),
     },
     "liteispnet": {
-        "paper": (LiteIspSettings(), _ONE_STEP["paper"]),
-        "tiny": (LiteIspSettings(width=12, blocks=1), _ONE_STEP["tiny"]),
+        "paper": (LiteIspSettings(), Recipe({"isp": 100})),
+        "tiny": (LiteIspSettings(align="raw", width=12, blocks=1), _TINY),
     },
     "cbunet": {
         "paper": (
@@ -119,7 +129,12 @@ _SIZES: dict[str, dict[str, tuple[Any, Recipe]]] = {
         "tiny": (
             CbunetSettings(shortcuts=True, width=8, levels=2, summary_size=32),
             replace(
-                _TINY, phases={"illuminant": 1000, "brightness": 800, "joint": 100}, window=48, overview=48
+                _TINY,
+                phases={"illuminant": 1000, "brightness": 800, "joint": 100},
+                window=48,
+                overview=48,
+                rate=2e-3,
+                as_shot=False,
             ),
         ),
     },
@@ -130,9 +145,9 @@ def design_of(model: str, size: str = "tiny", settings: Mapping[str, object] | N
     """A model at one of its sizes, with some settings changed. Values may be text, as `--set` gives them."""
     if model not in _SIZES and ":" not in model:
         raise UsageError(f"There is no model {model}. Name {', '.join(_SIZES)} or package.module:Class.")
-    if size not in _ONE_STEP:
+    if size not in _USERS:
         raise UsageError(f"There is no size {size}. Name tiny or paper.")
-    network, recipe = _SIZES[model][size] if model in _SIZES else (AlignedLoss(), _ONE_STEP[size])
+    network, recipe = _SIZES.get(model, _USERS)[size]
     values = Design(model, size, network, recipe).settings
     for name, value in (settings or {}).items():
         if name not in values:

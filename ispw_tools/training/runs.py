@@ -119,6 +119,8 @@ class Run:
     def _inputs(self, sample: Sample) -> Batch:
         names = ("raw", "coords", "srgb_from_camera")
         inputs = {name: torch.as_tensor(sample[name])[None] for name in names if name in sample}
+        if self.design.kind == "crops" and self.design.recipe.as_shot:
+            inputs["raw"] = inputs["raw"] * torch.as_tensor(sample["as_shot"])
         if self.design.kind == "night":
             side = self.design.recipe.overview
             inputs["overview"] = torch.from_numpy(shrunk(inputs["raw"][0].numpy(), (side, side)))[None]

@@ -51,7 +51,7 @@ ISPW_ABLATIONS = [
         {"mapping": kind, "preprocess": False}
         for kind in ("none", "blur", "linear", "constant", "independent")
     ),
-    *({"align": align} for align in ("none", "raw", "target")),
+    *({"align": align} for align in ("none", "prediction", "target")),
     *({name: False} for name in ("preprocess", "mask", "reconstruct", "global_context", "map_at_inference")),
     *({name: False} for name in ("processed_raw", "coordinates", "shortcuts")),
     {"flips": "planes"},
@@ -192,7 +192,7 @@ class Greedy(Small):
 
 
 @pytest.mark.parametrize(
-    ("network", "message"), [(Diverging, "NaN.*rate=0.0002"), (Greedy, "Memory ran out.*batch")]
+    ("network", "message"), [(Diverging, "NaN.*rate=0.0003"), (Greedy, "Memory ran out.*batch")]
 )
 def test_a_nan_loss_and_a_failed_allocation_are_explained_and_save_nothing(
     crops, tmp_path, monkeypatch, network, message
