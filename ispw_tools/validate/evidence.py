@@ -1,0 +1,145 @@
+"""Everything that is measured of one shot. None stands for what its pictures cannot show."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ispw_tools.align.features import shrink
+from ispw_tools.dataset.png import read_picture
+from ispw_tools.errors import SourceError
+from ispw_tools.isp.colour import ColourProfile, srgb_decode
+from ispw_tools.isp.sliders import automatic_sliders, finish
+from ispw_tools.isp.tone import key_stops
+from ispw_tools.metrics import angular_error
+from ispw_tools.validate import photometry, sensor
+from ispw_tools.validate.matching import Match, match_pair
+from ispw_tools.validate.reading import Blocks, Pair, read_pair
+from ispw_tools.validate.selection import Shot
+
+MATCHING = 0.4
+"""The likeness from which a target is taken to show its RAW's view."""
+_CLEAR_FIT = 1.3
+
+
+@dataclass
+class Evidence:
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """By sample id, why."""
+    matches: dict[str, Match] = field(default_factory=dict)
+    """By sample id."""
+    pixels: int = 0
+    """Of its largest sample."""
+    green_mismatch: float | None = None
+    peak_dn: int | None = None
+    plateau_dn: int | None = None
+    black: float | None = None
+    """How far true black lies above the stated level, as a share of the range."""
+    highlights_ev: float | None = None
+    """The RAW's bright parts, in stops from white."""
+    warmth_agreement: float | None = None
+    contrast: float | None = None
+    middle_grey_ev: float | None = None
+    key_ev: float | None = None
+    """The target's lit part, in stops from middle grey."""
+    finish_ev: float | None = None
+    """The stops by which a frame's target is brighter than the automatic sliders would make it."""
+    target_light_deg: float | None = None
+    """From the stated light to what the target shows as grey."""
+    scene_light_deg: float | None = None
+    """From a frame's label to the nearest estimate that its scene gives."""
+    off_white_deg: float | None = None
+    mirrored_off_white_deg: float | None = None
+    """From a frame's label to the nearest white light, and the same with red and blue exchanged."""
+
+
+def examine(shot: Shot) -> Evidence:
+    """Read a shot's samples, one at a time, and measure them."""
+    evidence, parts, counts = Evidence(), [], np.zeros(2**16, np.int64)
+    for sample in shot.samples:
+        try:
+            pair = read_pair(sample)
+        except SourceError as error:
+            evidence.unreadable[sample.id] = str(error)
+            continue
+        if match := match_pair(pair):
+            evidence.matches[sample.id] = match
+        evidence.pixels = max(evidence.pixels, pair.trusted.size * pair.cell_px**2)
+        parts.append(_blocks(pair, match))
+        for plane in pair.planes_dn:
+            counts += np.bincount(plane.ravel(), minlength=len(counts))
+    if not parts:
+        return evidence
+
+    blocks = Blocks.joined(parts)
+    paired = photometry.paired(blocks)
+    if not shot.samples[0].row.get("camera_rgb_path"):
+        evidence.green_mismatch = sensor.green_mismatch(blocks)
+    evidence.peak_dn = sensor.peak_dn(counts)
+    evidence.plateau_dn = sensor.plateau_dn(counts, max(shot.camera["black_dn"]))
+    evidence.black = _black(blocks, paired, shot.is_frame)
+    black = evidence.black or 0.0
+    evidence.highlights_ev = _stops(np.quantile(blocks.rgb(black)[:, 1], 0.99))
+    light = shot.camera.get("illuminant" if shot.is_frame else "neutral")
+    if paired:
+        evidence.warmth_agreement = photometry.warmth_agreement(paired, black)
+        evidence.contrast = photometry.contrast(paired, black)
+        evidence.middle_grey_ev = photometry.middle_grey_ev(paired, black)
+        evidence.key_ev = _key_ev(blocks.target[:, 1])
+        if shot.toned_preview and (automatic := _automatic_key_ev(shot.toned_preview)) is not None:
+            evidence.finish_ev = evidence.key_ev - automatic
+        if light and (grey := photometry.grey_in_raw(paired, black)) is not None:
+            evidence.target_light_deg = float(angular_error(grey, light))
+    if light and shot.is_frame:
+        if (estimates := sensor.scene_lights(blocks, black)) is not None:
+            evidence.scene_light_deg = float(angular_error(estimates, light).min())
+        if profile := shot.camera.get("colour_profile"):
+            angles = sensor.off_white_deg(
+                ColourProfile.from_dict(json.loads(profile)), np.array([light, light[::-1]])
+            )
+            evidence.off_white_deg, evidence.mirrored_off_white_deg = angles.tolist()
+    return evidence
+
+
+def _blocks(pair: Pair, match: Match | None) -> Blocks:
+    aligned = match and match.likeness >= MATCHING
+    noisy = match is not None and match.coarseness > 1
+    blocks = pair.blocks(np.array(match.shift_xy_px if match and aligned else (0, 0)), noisy)
+    if match and not aligned:
+        blocks.paired[:] = False
+    return blocks
+
+
+def _black(blocks: Blocks, paired: Blocks | None, is_frame: bool) -> float | None:
+    """The error of the black level that the pictures prove: 0 if they bear it out, None if they cannot say."""
+    floor = sensor.floor(blocks)
+    fit = paired and photometry.fit_black(paired, floor)
+    if fit and fit.gain > _CLEAR_FIT:
+        return fit.black
+    if floor < 0:
+        return floor
+    # A frame's target may be rendered from its own RAW, and then agrees with any black level.
+    veil, unrefuted = sensor.veil(blocks), is_frame or (fit and fit.black > 0.6 * floor)
+    if unrefuted and veil is not None and veil > 0.6 * floor:
+        return min(veil, floor)
+    return 0.0 if floor < 0.005 or (fit and not is_frame and abs(fit.black) < 0.005) else None
+
+
+def _key_ev(green_linear: NDArray) -> float:
+    return key_stops(np.log2(np.maximum(green_linear, 1e-4) / photometry.MIDDLE_GREY))
+
+
+def _automatic_key_ev(toned_preview: Path) -> float | None:
+    """The key that the automatic sliders give a frame."""
+    try:
+        toned = read_picture(toned_preview).astype(np.uint16) * 257
+    except SourceError:
+        return None  # previews can be deleted
+    green = srgb_decode(finish(toned, automatic_sliders(toned)))[..., 1]
+    return _key_ev(shrink(green, 100))
+
+
+def _stops(ratio: float) -> float:
+    return float(np.log2(max(ratio, 1e-6)))

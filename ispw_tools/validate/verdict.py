@@ -1,0 +1,124 @@
+"""`validate`: direct checks, a tiny training, and a page that shows both."""
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from tqdm import tqdm
+
+from ispw_tools.dataset.folder import DatasetFolder, open_dataset
+from ispw_tools.errors import DatasetError, UsageError
+from ispw_tools.jobs import Crashed, Workers
+from ispw_tools.validate.evidence import Evidence, examine
+from ispw_tools.validate.findings import Examined, Finding, find_faults
+from ispw_tools.validate.page import write_verdict
+from ispw_tools.validate.results import Learning, Verdict
+from ispw_tools.validate.selection import Shot, select
+
+Training = Literal["full", "short", "none"]
+
+_STEPS = {"full": 600, "short": 60}
+_MOST_SAMPLES = 6000
+# Seconds from the start, by which each stage stops. What is left of five minutes is for the page.
+_CHECKS_END_S, _TRAINING_END_S = 130, 265
+_LITTLE_WORK = 200
+"""Fewer crops than this are read before worker processes could have started."""
+
+
+def validate(
+    dataset: str | Path,
+    *,
+    training: Training = "full",
+    report: str | Path | None = None,
+    jobs: int | None = None,
+    progress: bool = False,
+) -> Verdict:
+    """Say whether a crop, night or imported dataset can be learned from, and what is wrong with it.
+
+    It ends within five minutes: of a large dataset it reads a fair sample, and the verdict says how much.
+    `training` is "full", "short" for a few seconds' worth, or "none", which does without torch. It uses the
+    captures in which no fault was found, if there are any. The page goes to `report`, by default
+    validation.html in the dataset, which is otherwise only read. Faults raise nothing: see `Verdict.sound`.
+    """
+    start = time.time()
+    if training not in (*_STEPS, "none"):
+        raise UsageError(f"--training is {training}. Give full, short or none.")
+    folder = open_dataset(dataset)
+    page = _page_path(folder, report)
+    selection = select(folder, _MOST_SAMPLES)
+    examined = list(_examine_all(selection.shots, start + _CHECKS_END_S, jobs, progress))
+    if not examined:
+        raise DatasetError(f"{dataset} could not be read in {_CHECKS_END_S} s. Copy it to a faster disk.")
+    findings = find_faults(examined)
+    learning = None
+    if training != "none" and (usable := _usable(examined, findings)):
+        from ispw_tools.validate.learning import learn
+
+        learning = learn(folder, usable, _STEPS[training], start + _TRAINING_END_S, progress)
+        learning = _inconclusive(learning) if training == "short" else learning
+    verdict = Verdict(
+        folder.root,
+        folder.kind,
+        (len({shot.capture for shot, _ in examined}), selection.captures),
+        (sum(len(shot.samples) for shot, _ in examined), selection.samples),
+        findings,
+        learning,
+        page,
+    )
+    write_verdict(verdict, examined)
+    return verdict
+
+
+def _page_path(folder: DatasetFolder, report: str | Path | None) -> Path:
+    """Checked first, so that minutes of work do not end in a page that cannot be written."""
+    page = Path(report).absolute() if report else folder.root / "validation.html"
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise UsageError(f"The page cannot be written to {page}. Give --report a file that ends in .html.")
+    parent = next(parent for parent in page.parents if parent.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise UsageError(f"{parent} cannot be written to. Put the page elsewhere with --report FILE.html.")
+    return page
+
+
+def _examine_all(shots: list[Shot], deadline: float, jobs: int | None, progress: bool) -> Iterator[Examined]:
+    """In the order of `shots`, as many as there is time for."""
+    work = partial(_examine_before, deadline)
+    if sum(len(shot.samples) * (50 if shot.is_frame else 1) for shot in shots) < _LITTLE_WORK or jobs == 1:
+        results = {
+            id(shot): work(shot) for shot in tqdm(shots, "Checking", disable=None if progress else True)
+        }
+    else:
+        with Workers(jobs, progress=progress) as workers:
+            results = {id(shot): result for shot, result in workers.map(work, shots, "Checking")}
+    for shot in shots:
+        result = results[id(shot)]
+        if isinstance(result, Crashed):
+            result = Evidence({sample.id: f"{sample.raw}: {result.problem}" for sample in shot.samples})
+        if result:
+            yield shot, result
+
+
+def _examine_before(deadline: float, shot: Shot) -> Evidence | None:
+    return examine(shot) if time.time() < deadline else None
+
+
+def _usable(examined: list[Examined], findings: list[Finding]) -> list[tuple[Shot, int]]:
+    """The shots to train on, each with the pixels of one of its samples."""
+    faulty = {capture for finding in findings for capture in finding.captures}
+    readable = [
+        (shot, seen.pixels)
+        for shot, seen in examined
+        if not seen.unreadable and (shot.samples[0].target or shot.camera.get("illuminant"))
+    ]
+    return [one for one in readable if one[0].capture not in faulty] or readable
+
+
+def _inconclusive(learning: Learning) -> Learning:
+    """So few steps can show that the data teaches something, but not that it teaches nothing."""
+    if learning.learned is False and learning.scores:
+        return replace(learning, learned=None, note="Leave out --training short to give it more steps.")
+    return learning
