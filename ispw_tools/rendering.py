@@ -69,22 +69,24 @@ def render_frame(run: Run, raw: Raw, denoise: bool = True) -> NDArray[np.uint8]:
 
     CBUnet learns from denoised frames, so its input is denoised first. The other models do that themselves.
     """
-    height, width = raw.mosaic_dn.shape
     if run.design.kind == "night":
         return _picture(run, _night_sample(run, raw, denoise))
-    # Mirroring about the edge keeps the pattern: a row or column more makes any mosaic RGGB and even.
-    left, top = raw.red_xy
+    (left, top), (height, width) = raw.red_xy, raw.mosaic_dn.shape
+    picture = _picture(run, packed_sample(raw, run.design.recipe.shading))
+    return upright(picture[top : top + height, left : left + width], raw.tags.orientation)
+
+
+def packed_sample(raw: Raw, shading: bool = False) -> Sample:
+    """A whole frame as `CropDataset` would serve it, with a row and column mirrored in to make it RGGB."""
+    (left, top), (height, width) = raw.red_xy, raw.mosaic_dn.shape
     mosaic = np.pad(raw.mosaic_dn, ((top, (top + height) % 2), (left, (left + width) % 2)), "reflect")
+    sensor = Sensor((width, height), "RGGB", raw.black_dn, raw.white_dn, raw.shading if shading else None)
     brightness = float(normalise(mosaic[None, ::2, 1::2], raw.black_dn[1], raw.white_dn).mean())
-    shading = raw.shading if run.design.recipe.shading else None
-    sample = {
-        "raw": Sensor((width, height), "RGGB", raw.black_dn, raw.white_dn, shading).planes(
-            mosaic, -left, -top
-        ),
+    return {
+        "raw": sensor.planes(mosaic, -left, -top),
         "coords": coordinates((-left, -top, *mosaic.shape[::-1]), (width, height)),
         "as_shot": as_shot_gains(raw.neutral, brightness),
     }
-    return upright(_picture(run, sample)[top : top + height, left : left + width], raw.tags.orientation)
 
 
 def _night_sample(run: Run, raw: Raw, denoise: bool) -> Sample:

@@ -80,13 +80,14 @@ def pad_to_multiple(picture: Tensor, multiple: int) -> Tensor:
 
 
 def gaussian_blur(picture: Tensor, sigma: float, radius: int) -> Tensor:
-    """Blur each channel with a (2 radius + 1)² Gaussian, repeating the edges."""
+    """Blur each channel with a (2 radius + 1)² Gaussian, repeating the edges, in float32."""
     channels = picture.shape[1]
-    taps = torch.arange(-radius, radius + 1, device=picture.device, dtype=picture.dtype)
+    taps = torch.arange(-radius, radius + 1, device=picture.device, dtype=torch.float32)
     taps = (-0.5 * (taps / sigma) ** 2).softmax(0)
-    picture = F.pad(picture, (radius,) * 4, "replicate")
-    picture = F.conv2d(picture, taps.expand(channels, 1, 1, -1), groups=channels)
-    return F.conv2d(picture, taps[:, None].expand(channels, 1, -1, 1), groups=channels)
+    with torch.autocast(picture.device.type, enabled=False):
+        picture = F.pad(picture.float(), (radius,) * 4, "replicate")
+        picture = F.conv2d(picture, taps.expand(channels, 1, 1, -1), groups=channels)
+        return F.conv2d(picture, taps[:, None].expand(channels, 1, -1, 1), groups=channels)
 
 
 def gamma(linear: Tensor) -> Tensor:

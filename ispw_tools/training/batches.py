@@ -1,15 +1,17 @@
 """Batches of random windows, with flips and optical flow. Each depends on the seed and its step alone."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset
 
 from ispw_tools.align.pairs import align_pair, pair_flow
 from ispw_tools.errors import IspwError, UsageError
@@ -17,6 +19,7 @@ from ispw_tools.isp.mosaic import pack, unpack
 from ispw_tools.models.base import Batch
 from ispw_tools.training.data import Arrays, CropDataset, NightDataset, Samples
 from ispw_tools.training.inputs import shrunk
+from ispw_tools.training.machine import Machine
 from ispw_tools.training.recipes import Design
 
 
@@ -45,6 +48,21 @@ class Batches(Dataset[Batch | IspwError]):
     seed: int
     rank: int = 0
     processes: int = 1
+
+    def load(self, steps: range, machine: Machine) -> Iterator[Batch]:
+        """These steps' batches in order, made ahead by the machine's loader processes if it has any."""
+        for batch in DataLoader(
+            self,
+            batch_size=None,
+            sampler=steps,
+            num_workers=machine.workers,
+            pin_memory=machine.device.type == "cuda",
+            multiprocessing_context="spawn" if machine.workers else None,
+            worker_init_fn=_start_loader,
+        ):
+            if isinstance(batch, IspwError):
+                raise batch
+            yield batch
 
     def __getitem__(self, step: int) -> Batch | IspwError:
         size = self.design.recipe.batch_of(self.phase)
@@ -137,6 +155,10 @@ def raw_flow(raw: NDArray, target: NDArray) -> Arrays:
     grey = np.maximum(raw.mean(0), 0) ** (1 / 2.2)
     found = align_pair(grey, shrunk(target.mean(0, keepdims=True), raw.shape[:0:-1])[0])
     return {"flow": found.flow_xy.transpose(2, 0, 1), "consistent": found.valid[None].astype(np.float32)}
+
+
+def _start_loader(worker: int) -> None:
+    cv2.setNumThreads(1)
 
 
 @lru_cache(maxsize=2)

@@ -10,12 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 from torch import distributed as dist
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from ispw_tools.errors import IspwError, UsageError
@@ -223,22 +221,12 @@ class _Training:
             stepper.restore(read_tensors(run.path, "optimiser")[0])
         if phase not in history.trained:
             history.trained.append(phase)
-        loader = DataLoader(
-            Batches(self.samples, run.design, phase, seed, self.rank, self.processes),
-            batch_size=None,
-            sampler=range(start, steps),
-            num_workers=machine.workers,
-            pin_memory=machine.device.type == "cuda",
-            multiprocessing_context="spawn" if machine.workers else None,
-            worker_init_fn=_start_loader,
-        )
+        batches = Batches(self.samples, run.design, phase, seed, self.rank, self.processes)
         point_every = _CHECK_STEPS * math.ceil(self.total / _CURVE_POINTS / _CHECK_STEPS)
         score_every = point_every * math.ceil(
             max(self.total / _VALIDATIONS, _LEAST_VALIDATION_STEPS) / point_every
         )
-        for step, batch in enumerate(loader, start):
-            if isinstance(batch, IspwError):
-                raise batch
+        for step, batch in enumerate(batches.load(range(start, steps), machine), start):
             if step == start:
                 stepper.check_memory(batch)
             torch.manual_seed(
@@ -298,7 +286,3 @@ class _Training:
             f"--set rate={run.design.recipe.rate / 10:g}{', or --no-mixed' if run.machine.half else ''}; "
             f"`ispw-tools validate` checks the data.{saved if (run.path / WEIGHTS).exists() else ''}"
         )
-
-
-def _start_loader(worker: int) -> None:
-    cv2.setNumThreads(1)

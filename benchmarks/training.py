@@ -1,0 +1,120 @@
+"""Training and rendering speed, against the same models in plain eager float32.
+
+    python benchmarks/training.py [--size tiny|paper] [--steps N] [--compile]
+
+With a GPU it runs the paper's sizes, compiled and in mixed precision; without, the tiny ones, where ours
+differs only by its channels-last layout unless --compile is given. Both sides read their batches through
+the same loader, flow included, and warm-up is not timed.
+"""
+
+import argparse
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ispw_tools.camera.records import Raw
+from ispw_tools.crops.build import build_crops
+from ispw_tools.night.ingest import ingest
+from ispw_tools.night.marks_file import import_marks
+from ispw_tools.night.render import render
+from ispw_tools.rendering import render_frame
+from ispw_tools.simulate.night import write_night_shoot
+from ispw_tools.simulate.rig import write_rig_shoot
+from ispw_tools.training.batches import Batches
+from ispw_tools.training.machine import Machine, choose_machine
+from ispw_tools.training.recipes import Design, design_of
+from ispw_tools.training.runs import History, Run, open_samples
+from ispw_tools.training.steps import Stepper
+
+PHASES = [
+    ("ispw", "colour"),
+    ("ispw", "isp"),
+    ("liteispnet", "isp"),
+    ("cbunet", "illuminant"),
+    ("cbunet", "brightness"),
+]
+
+
+def write_datasets(root: Path) -> None:
+    rig = write_rig_shoot(root / "rig", captures=2, scale=0.3, evs=(0,))
+    build_crops(rig.raw_dir, rig.dslr_dir, root / "crops", progress=False)
+    shoot = write_night_shoot(root / "shoot", size=(640, 480))
+    ingest(shoot.raw_dir, root / "night", denoiser="none")
+    import_marks(root / "night", shoot.marks)
+    render(root / "night")
+
+
+def now(machine: Machine) -> float:
+    if machine.device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def placed_model(design: Design, machine: Machine) -> torch.nn.Module:
+    torch.manual_seed(0)
+    model = design.build()
+    machine.place(model)
+    return model
+
+
+def samples_a_second(root: Path, design: Design, phase: str, machine: Machine, steps: int) -> float:
+    torch.compiler.reset()
+    stepper = Stepper(placed_model(design, machine), phase, machine, design.recipe.beta2)
+    batches = Batches(open_samples(design, root / design.kind, None), design, phase, seed=0)
+    warm_up = 5 + 2 * machine.workers  # until the batches that were made during compilation are used up
+    for step, batch in enumerate(batches.load(range(warm_up + steps), machine), 1):
+        stepper.step(batch, design.recipe.rate / 10)
+        if step == warm_up:
+            start = now(machine)
+        elif step == warm_up + steps:
+            end = now(machine)
+    return steps * design.recipe.batch / (end - start)
+
+
+def megapixels_a_second(design: Design, machine: Machine, size: tuple[int, int]) -> float:
+    history = History(trained=list(design.recipe.phases))
+    run = Run(Path(), design, placed_model(design, machine).eval(), history, machine)
+    mosaic = np.random.default_rng(0).integers(64, 1023, size[::-1], np.uint16)
+    for _ in range(2):  # the second is timed
+        start = now(machine)
+        render_frame(run, Raw(mosaic, "RGGB", (64,) * 4, 1023, 1023), denoise=False)
+    return mosaic.size / 1e6 / (now(machine) - start)
+
+
+def main() -> None:
+    gpu = torch.cuda.is_available()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--size", choices=["tiny", "paper"], default="paper" if gpu else "tiny")
+    parser.add_argument("--steps", type=int, default=60 if gpu else 30)
+    parser.add_argument("--compile", action="store_true", default=None)
+    options = parser.parse_args()
+    ours = choose_machine(compile=options.compile)
+    plain = replace(ours, half=None, channels_last=False, compile=False)
+    torch.backends.cudnn.benchmark = True
+
+    def show(title: str, unit: str, slow: float, fast: float) -> None:
+        print(f"{title:<28} plain {slow:8.2f}   ours {fast:8.2f} {unit:<10} {fast / slow:.2f}×", flush=True)
+
+    print(f"{torch.cuda.get_device_name() if gpu else 'CPU'}, size {options.size}, {ours}")
+    with tempfile.TemporaryDirectory() as folder:
+        write_datasets(Path(folder))
+        for model, phase in PHASES:
+            design = design_of(model, options.size)
+            rates = (
+                samples_a_second(Path(folder), design, phase, one, options.steps) for one in (plain, ours)
+            )
+            show(f"train {model}, {phase}", "samples/s", *rates)
+    frame_size = (3648, 2736) if gpu else (1824, 1368)
+    for model in dict(PHASES):
+        rates = (
+            megapixels_a_second(design_of(model, options.size), one, frame_size) for one in (plain, ours)
+        )
+        show(f"render {model}", "MP/s", *rates)
+
+
+if __name__ == "__main__":
+    main()
