@@ -1,4 +1,8 @@
-"""One smooth model of how two cameras differ in colour, tone and vignetting."""
+"""One smooth model of how two cameras differ in colour, tone and vignetting.
+
+A camera applies a matrix and then a curve to each channel. So, undone, the reference's linear light is a
+sum of three curves, one of each of the photo's channels, times the reference's vignetting.
+"""
 
 from dataclasses import dataclass
 
@@ -6,78 +10,69 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.align.flow import Plane, noise_floor
-from ispw_tools.align.geometry import pixel_grid
+from ispw_tools.align.cells import Plane, noise_floor
+from ispw_tools.align.geometry import Size, pixel_grid
 
-_SAMPLES = 3000
+_SAMPLES = 1500
+_POWERS = np.arange(1, 5)
+_LEVELS = np.linspace(0, 1, 256)
 
 
 @dataclass(frozen=True)
 class Appearance:
-    """reference colour ≈ `vignetting` × `predict`(target colour), all in gamma-like values."""
+    curves: NDArray[np.float64]
+    """(3, 256, 3): what each value of each of the photo's channels adds to the reference's R, G and B."""
+    falloff: Plane
+    """The vignetting, coarse, over the reference's frame."""
 
-    weights: Plane
-    vignetting: Plane
-    """(h, w), on the reference's grid."""
+    def predict(self, photo: NDArray[np.uint8], mix: NDArray) -> Plane:
+        """The reference's linear R, G and B without vignetting, mixed by three weights."""
+        table = (self.curves @ mix).T.astype(np.float32)
+        return cv2.transform(cv2.LUT(photo, np.ascontiguousarray(table)[None]), np.ones((1, 3)))
 
-    def predict(self, target_rgb: Plane) -> Plane:
-        return _colour_terms(target_rgb) @ self.weights
+    def vignetting(self, size: Size) -> Plane:
+        return cv2.resize(self.falloff, size)
 
 
-def fit_appearance(reference_rgb: Plane, target_rgb: Plane, usable: NDArray[np.bool_]) -> Appearance:
-    """Fit on two registered pictures. Places where the scene changed are outvoted."""
+def fit_appearance(reference_rgb: Plane, photo: NDArray[np.uint8], usable: NDArray[np.bool_]) -> Appearance:
+    """Fit on a linear reference and a photo registered to it. Places where the scene changed are outvoted."""
     height, width = usable.shape
     chosen = np.flatnonzero(usable) if usable.sum() >= 100 else np.arange(usable.size)
-    chosen = chosen[:: max(1, len(chosen) // _SAMPLES)]
+    chosen = np.random.default_rng(0).choice(chosen, min(len(chosen), _SAMPLES), replace=False)
     wanted = reference_rgb.reshape(-1, 3)[chosen].astype(np.float64)
-    colours = _colour_terms(target_rgb.reshape(-1, 3)[chosen]).astype(np.float64)
+    values = photo.reshape(-1, 3)[chosen] / 255
+    tones = np.c_[(values[..., None] ** _POWERS).reshape(len(chosen), -1), np.ones(len(chosen))]
     places = _place_terms((np.stack([chosen % width, chosen // width], 1) + 0.5) / (width, height))
-    trust, falloff = np.ones(len(chosen)), np.ones((len(chosen), 1))
+    fair = 1 / (np.maximum(wanted[:, 1], 0) + 0.05)  # errors count as they would look
+    trust, shape = fair, np.zeros(places.shape[1])
     for _ in range(6):
-        weights = _least_squares(colours * falloff, wanted, trust)
-        predicted = colours @ weights
-        level = predicted.sum(axis=1, keepdims=True)
-        shape = _least_squares(places * level, wanted.sum(axis=1, keepdims=True) - level, trust)
-        falloff = 1 + places @ shape
-        error = np.linalg.norm(predicted * falloff - wanted, axis=1)
-        trust = 1 / (1 + (error / (3 * np.median(error) + 1e-4)) ** 2) ** 2
-    coarse = 1 + _place_terms((pixel_grid((96, 96)) + 0.5) / 96) @ shape
-    vignetting = cv2.resize(np.clip(coarse, 0.2, 3).astype(np.float32), (width, height))
-    return Appearance(weights.astype(np.float32), vignetting)
+        shaded = tones * np.exp(places @ shape)[:, None]
+        predicted = shaded @ _least_squares(shaded, wanted, trust)
+        distance = np.linalg.norm(wanted - predicted, axis=1) * np.sqrt(fair)
+        trust = fair / (1 + (distance / (3 * np.median(distance) + 1e-4)) ** 2) ** 2
+        # A sky darkens with height in the scene as in the lens. Solving for the tones beside the falloff
+        # tells the two apart at once, where taking turns would creep.
+        both = np.hstack([places * predicted.sum(axis=1, keepdims=True), shaded])
+        shape += _least_squares(both, (wanted - predicted).sum(axis=1), trust)[: len(shape)].clip(-1, 1)
+    weights = _least_squares(tones * np.exp(places @ shape)[:, None], wanted, trust)
+    curves = (_LEVELS[:, None] ** _POWERS) @ weights[:-1].reshape(3, len(_POWERS), 3) + weights[-1] / 3
+    falloff = np.exp(np.clip(_place_terms((pixel_grid((64, 64)) + 0.5) / 64) @ shape, -2.5, 1.5))
+    return Appearance(curves, falloff.astype(np.float32))
 
 
 def off_colour(reference_rgb: Plane, predicted_rgb: Plane, usable: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Where a colour is far from its prediction, by the standard of the rest of the frame."""
+    """Where a gamma-like colour is far from its prediction, by the standard of the rest of the frame."""
     error = cv2.transform(np.square(cv2.blur(reference_rgb - predicted_rgb, (3, 3))), np.ones((1, 3)))
     level = cv2.transform(predicted_rgb, np.full((1, 3), 1 / 3))
     return error > np.maximum(60 * noise_floor(error, level, usable), (0.08 * level + 0.02) ** 2)
 
 
-def _colour_terms(rgb: Plane) -> Plane:
-    r, g, b = np.moveaxis(rgb, -1, 0)
-    terms = [
-        np.ones_like(r),
-        r,
-        g,
-        b,
-        r * r,
-        g * g,
-        b * b,
-        r * g,
-        g * b,
-        r * b,
-        r * r * r,
-        g * g * g,
-        b * b * b,
-    ]
-    return np.moveaxis(np.stack(terms), 0, -1)
-
-
 def _place_terms(shares_xy: NDArray) -> NDArray[np.float64]:
-    x, y = np.moveaxis(2 * shares_xy - 1, -1, 0)
-    return np.stack([x, y, x * x, x * y, y * y, x**4, x * x * y * y, y**4, (x * x + y * y) ** 3], -1)
+    x, y = np.moveaxis(2 * shares_xy.astype(np.float64) - 1, -1, 0)
+    xx, yy = x * x, y * y
+    return np.stack([x, y, xx, x * y, yy, xx * xx, xx * yy, yy * yy], -1)
 
 
 def _least_squares(terms: NDArray, wanted: NDArray, trust: NDArray) -> NDArray[np.float64]:
     weighted = terms.T * trust
-    return np.linalg.solve(weighted @ terms + 1e-4 * np.eye(terms.shape[1]), weighted @ wanted)
+    return np.linalg.solve(weighted @ terms + 1e-2 * np.eye(terms.shape[1]), weighted @ wanted)

@@ -9,15 +9,15 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.align.flow import CELL, Plane, P
-from ispw_tools.align.geometry import Matrix, pixel_grid, project, scaled
+from ispw_tools.align.cells import CELL, Plane, sample
+from ispw_tools.align.geometry import Matrix, pixel_grid, scaled
 from ispw_tools.align.registration import Registration
 
-_SIDE = 40
+_SIDE = 32
 _SHARES = (pixel_grid((_SIDE, _SIDE)).reshape(-1, 2) + 0.5) / _SIDE
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32)
-_FITTED = np.flatnonzero((np.indices((_SIDE, _SIDE)) % 3 == 0).all(axis=0))
-_BATCH = 128
+_FITTED = np.flatnonzero((np.indices((_SIDE, _SIDE)) % 2 == 0).all(axis=0))
+_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Window:
     """The mean remaining shift over what both pictures show, weighted by gradient, in reference pixels."""
     changed: float
     clipped: float
-    sharpness: float
+    gradient: float
+    """The target's mean, for each reference pixel."""
 
 
 def measure_windows(
@@ -37,25 +38,22 @@ def measure_windows(
 ) -> list[Window]:
     """Measure the windows whose outer top left corners are `origins_xy`.
 
-    Given the `trusted` cells, they are measured as warped by the flow; else by their homographies.
+    If `dense`, they are measured as the flow warps them, where it is trusted; else as their homographies do.
     """
     field = registration.field
-    shared = field.seen & ~registration.changed
-    counted = cv2.blur(shared.astype(np.float32), (5, 5)) > 0.4
+    # The thin seam that a near object's edge leaves is still misaligned. Only a changed patch is excused.
+    shared = cv2.blur(registration.changed.astype(np.float32), (5, 5)) < 0.6
     layers = [
-        field.flow_xy[..., 0].copy(),
-        field.flow_xy[..., 1].copy(),
-        field.texture * counted,
-        field.doubt,
+        *cv2.split(field.flow_xy),
+        field.texture,
+        field.texture * (registration.trusted + np.float32(0.1) * shared if dense else shared),
+        registration.error,
         registration.reference_grey,
-        (~shared).astype(np.float32),
+        registration.changed.astype(np.float32),
         registration.target_clipped,
     ]
-    return [
-        window
-        for start in range(0, len(origins_xy), _BATCH)
-        for window in _measure(registration, layers, origins_xy[start : start + _BATCH], side, dense)
-    ]
+    batches = (origins_xy[start : start + _BATCH] for start in range(0, len(origins_xy), _BATCH))
+    return [window for batch in batches for window in _measure(registration, layers, batch, side, dense)]
 
 
 def _measure(
@@ -63,37 +61,24 @@ def _measure(
 ) -> list[Window]:
     points = (origins_xy[:, None] + _SHARES * side).astype(np.float32)
     on_cells = cv2.perspectiveTransform(points, scaled(1 / CELL))
-    u, v, texture, doubt, ours, changed, clipped = (_sample(layer, on_cells) for layer in layers)
+    u, v, texture, weight, error, ours, changed, clipped = (sample(layer, on_cells) for layer in layers)
     flow_xy = cv2.merge([u, v])
-    weight = texture + 1e-3 * texture.mean(axis=1, keepdims=True) + 1e-9
+    weight += 1e-3 * weight.mean(axis=1, keepdims=True) + 1e-9
     corners = (origins_xy[:, None] + _CORNERS * side).astype(np.float32)
     moved = corners + _corner_shifts(flow_xy[:, _FITTED], weight[:, _FITTED])
     homographies = [cv2.getPerspectiveTransform(*pair) for pair in zip(corners, moved, strict=True)]
-    wanted = points + flow_xy
-    placed = wanted
+    placed = wanted = points + flow_xy
     if not dense:
-        placed = np.stack(
-            [cv2.perspectiveTransform(row[None], h)[0] for row, h in zip(points, homographies, strict=True)]
+        placed = np.vstack(
+            [cv2.perspectiveTransform(*pair) for pair in zip(points[:, None], homographies, strict=True)]
         )
-    off = placed - wanted
-    misalignment = np.average(
-        np.sqrt(off[..., 0] ** 2 + off[..., 1] ** 2 + doubt * doubt), axis=1, weights=weight
-    )
-    theirs = _sample(
+    off = cv2.magnitude(cv2.magnitude(*cv2.split(placed - wanted)), error)
+    theirs = sample(
         registration.target_grey, cv2.perspectiveTransform(placed, registration.target_grey_from_reference)
     )
-    columns = (
-        _ncc(ours, theirs),
-        misalignment,
-        changed.mean(axis=1),
-        clipped.mean(axis=1),
-        100 * texture.mean(axis=1),
-    )
+    means = (layer.mean(axis=1) for layer in (changed, clipped, texture))
+    columns = _ncc(ours, theirs), np.average(off, axis=1, weights=weight), *means
     return [Window(h, *map(float, values)) for h, *values in zip(homographies, *columns, strict=True)]
-
-
-def _sample(layer: Plane, points_xy: Plane) -> Plane:
-    return cv2.remap(layer, points_xy, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
 
 def _motion_terms(shares_xy: NDArray) -> NDArray[np.float64]:
@@ -120,7 +105,7 @@ def _corner_shifts(flow_xy: Plane, weight: Plane) -> Plane:
         right = (flow_xy * trust[..., None]).reshape(len(trust), -1) @ flat_terms
         parameters = np.linalg.solve(normal, right[..., None])[..., 0]
         off = (parameters @ flat_terms.T).reshape(flow_xy.shape) - flow_xy
-        trust = weight / np.sqrt(off[..., 0] ** 2 + off[..., 1] ** 2 + P("EPS", 0.05) ** 2)
+        trust = weight / np.sqrt(off[..., 0] ** 2 + off[..., 1] ** 2 + 0.04**2)
     return np.einsum("cai,ni->nca", _motion_terms(_CORNERS), parameters).astype(np.float32)
 
 

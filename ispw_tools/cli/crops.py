@@ -11,7 +11,7 @@ app = typer.Typer()
 
 MinNcc = Annotated[float | None, typer.Option(help="Reject crops whose NCC is lower.  [default: 0.5]")]
 MaxMisalignment = Annotated[
-    float | None, typer.Option(help="Reject crops that are further off, in pixels.  [default: 2]")
+    float | None, typer.Option(help="Reject crops that are further off, in pixels.  [default: 1.25]")
 ]
 MaxChanged = Annotated[
     float | None, typer.Option(help="Reject crops of which a larger share is another scene.  [default: 0.45]")

@@ -7,13 +7,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.align.flow import CELL, Plane, pixel_positions
+from ispw_tools.align.cells import CELL, Plane, pixel_positions
 from ispw_tools.align.geometry import Matrix, shifted, size_of
 from ispw_tools.align.warp import warp_by_positions
 from ispw_tools.dataset.files import atomic_path
 
-CELL_PX = 2 * CELL
-"""In mosaic pixels."""
 _BAND_CELLS = 32
 
 
@@ -22,9 +20,15 @@ class DenseWarp:
     """Its grid starts at the mosaic's first red pixel."""
 
     flow_xy: Plane
-    """For each cell, in packed pixels."""
+    """For each cell, in pixels of the view that was aligned to."""
     trusted: NDArray[np.bool_]
-    photo_from_packed: Matrix
+    photo_from_view: Matrix
+    step: int
+    """Mosaic pixels to one of the view's."""
+
+    @property
+    def cell_px(self) -> int:
+        return CELL * self.step
 
     def save(self, path: Path) -> None:
         with atomic_path(path) as partial, partial.open("wb") as file:
@@ -33,22 +37,22 @@ class DenseWarp:
     @classmethod
     def load(cls, path: Path) -> "DenseWarp":
         with np.load(path) as stored:
-            return cls(**stored)
+            return cls(stored["flow_xy"], stored["trusted"], stored["photo_from_view"], int(stored["step"]))
 
     def target(self, soft: NDArray) -> NDArray[np.uint8]:
         """The whole low-passed photo in the mosaic's geometry. Bands keep the map of positions small."""
         width, height = size_of(self.flow_xy)
-        target = np.empty((height * CELL_PX, width * CELL_PX, 3), np.uint8)
+        target = np.empty((height * self.cell_px, width * self.cell_px, 3), np.uint8)
         for top in range(0, height, _BAND_CELLS):
             above, rows = min(top, 1), min(_BAND_CELLS, height - top)
             band = self.flow_xy[top - above : top + rows + 1]
             positions = pixel_positions(
-                band, self.photo_from_packed @ shifted(0, (top - above) * CELL), zoom=2
+                band, self.photo_from_view @ shifted(0, (top - above) * CELL), self.step
             )
-            wanted = positions[above * CELL_PX : (above + rows) * CELL_PX]
-            target[top * CELL_PX : (top + rows) * CELL_PX] = warp_by_positions(soft, wanted)
+            wanted = positions[above * self.cell_px : (above + rows) * self.cell_px]
+            target[top * self.cell_px : (top + rows) * self.cell_px] = warp_by_positions(soft, wanted)
         return target
 
     def mask(self) -> NDArray:
         cells = self.trusted * np.uint8(255)
-        return cv2.resize(cells, None, fx=CELL_PX, fy=CELL_PX, interpolation=cv2.INTER_NEAREST)
+        return cv2.resize(cells, None, fx=self.cell_px, fy=self.cell_px, interpolation=cv2.INTER_NEAREST)

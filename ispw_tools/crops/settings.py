@@ -20,6 +20,11 @@ class CropSettings:
     phone_srgb: bool = False
     whole: bool = False
 
+    @property
+    def dense(self) -> bool:
+        """Whether anything is warped by flow."""
+        return self.align == "flow" or self.whole
+
     def __post_init__(self) -> None:
         if self.align not in ("homography", "flow"):
             raise UsageError(f"--align is {self.align}. Give homography or flow.")
@@ -35,7 +40,7 @@ class CropSettings:
 @dataclass(frozen=True)
 class Limits:
     min_ncc: float = 0.5
-    max_misalignment: float = 2.0
+    max_misalignment: float = 1.25
     """In mosaic pixels."""
     max_changed: float = 0.45
     max_clipped: float = 1.0

@@ -17,7 +17,7 @@ from ispw_tools.align.geometry import centre, magnification
 from ispw_tools.camera.records import Raw
 from ispw_tools.crops.aligning import Reference, align_photo, phone_reference, raw_reference
 from ispw_tools.crops.cutting import PICTURES, Cutter
-from ispw_tools.crops.dense import CELL_PX, DenseWarp
+from ispw_tools.crops.dense import DenseWarp
 from ispw_tools.crops.judging import MEASURES, REASONS, judge, review_of
 from ispw_tools.crops.plan import Target
 from ispw_tools.crops.settings import CropSettings, Limits
@@ -90,7 +90,7 @@ def _align(job: Job, cutter: Cutter) -> Part:
             from_phone or reference, cutter.photo(target.photo.name), homography, settings
         )
         flow_path = f"{job.capture['folder']}/flow/{target.label}.npz"
-        if settings.align == "flow" or settings.whole:
+        if settings.dense:
             warp.save(job.dataset.root / flow_path)
         common = {"capture_id": capture_id, "ev": target.ev, "scale": scale, "exposure": number}
         crops = [
@@ -137,7 +137,7 @@ def files_in(dataset: DatasetFolder, folder: str) -> set[str]:
 
 def _shared_view(reference: Reference, warp: DenseWarp) -> Row:
     """The box round the trusted cells, in mosaic pixels."""
-    box = np.multiply(cv2.boundingRect(warp.trusted.view(np.uint8)), CELL_PX)
+    box = np.multiply(cv2.boundingRect(warp.trusted.view(np.uint8)), warp.cell_px)
     corner = box[:2] + reference.origin_xy
     size = np.minimum(box[2:], (reference.size - corner) // 2 * 2)
     return dict(zip(("x", "y", "width", "height"), [*corner.tolist(), *size.tolist()], strict=True))
