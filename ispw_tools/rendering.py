@@ -1,14 +1,12 @@
 """`render`: camera RAW files through a trained run, as whole upright frames."""
 
-import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from ispw_tools.camera.folders import find_raws
 from ispw_tools.camera.raw import read_raw
@@ -21,10 +19,12 @@ from ispw_tools.night.denoise import denoise_raw
 from ispw_tools.training.data import Sample
 from ispw_tools.training.inputs import Sensor, as_shot_gains, coordinates
 from ispw_tools.training.machine import memory_explained
+from ispw_tools.training.progress import progress_bar
 from ispw_tools.training.runs import Run, load_run
 from ispw_tools.training.tiles import to_8_bits
 
 _NO_DEFAULTS = MosaicDefaults()
+_Advance = Callable[[float], object] | None
 
 
 @dataclass(frozen=True)
@@ -51,28 +51,29 @@ def render_raws(
     run.require_rendering()
     rendered = Rendered([], [])
     jobs = _destinations([Path(raw) for raw in raws], Path(out), overwrite)
-    pause_s = 0.1 if sys.stderr.isatty() else 10
-    for source, picture in tqdm(
-        jobs.items(), "Rendering", disable=not progress, mininterval=pause_s, unit=""
-    ):
-        try:
-            with memory_explained("Close other programs, or render with --device cpu."):
-                write_png(picture, render_frame(run, read_raw(source, defaults), denoise))
-            rendered.pictures.append(picture)
-        except SourceError as fault:
-            rendered.faults.append(fault)
+    layout = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}]"
+    with progress_bar(len(jobs), progress, desc="Rendering", bar_format=layout) as bar:
+        for done, (source, picture) in enumerate(jobs.items(), 1):
+            try:
+                with memory_explained("Close other programs, or render with --device cpu."):
+                    write_png(picture, render_frame(run, read_raw(source, defaults), denoise, bar.update))
+                rendered.pictures.append(picture)
+            except SourceError as fault:
+                rendered.faults.append(fault)
+            bar.n = done
     return rendered
 
 
-def render_frame(run: Run, raw: Raw, denoise: bool = True) -> NDArray[np.uint8]:
+def render_frame(run: Run, raw: Raw, denoise: bool = True, advance: _Advance = None) -> NDArray[np.uint8]:
     """A frame as (H, W, 3) sRGB, upright, with a pixel for each of the visible mosaic's.
 
     CBUnet learns from denoised frames, so its input is denoised first. The other models do that themselves.
+    `advance` is called with the share of the frame that each band of tiles has added.
     """
     if run.design.kind == "night":
-        return _picture(run, _night_sample(run, raw, denoise))
+        return _picture(run, _night_sample(run, raw, denoise), advance)
     (left, top), (height, width) = raw.red_xy, raw.mosaic_dn.shape
-    picture = _picture(run, packed_sample(raw, run.design.recipe.shading))
+    picture = _picture(run, packed_sample(raw, run.design.recipe.shading), advance)
     return upright(picture[top : top + height, left : left + width], raw.tags.orientation)
 
 
@@ -100,8 +101,13 @@ def _night_sample(run: Run, raw: Raw, denoise: bool) -> Sample:
     return {"raw": planes, "srgb_from_camera": matrix.astype(np.float32)}
 
 
-def _picture(run: Run, sample: Sample) -> NDArray[np.uint8]:
-    return np.concatenate([to_8_bits(band) for band in run.bands(sample)])
+def _picture(run: Run, sample: Sample, advance: _Advance) -> NDArray[np.uint8]:
+    bands, height = [], run.model.zoom * sample["raw"].shape[1]
+    for band in run.bands(sample):
+        bands.append(to_8_bits(band))
+        if advance:
+            advance(len(band) / (height + 1))  # rounding must not take the sum past 1
+    return np.concatenate(bands)
 
 
 def _destinations(given: list[Path], out: Path, overwrite: bool) -> dict[Path, Path]:

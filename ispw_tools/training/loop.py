@@ -2,10 +2,10 @@
 
 import math
 import shutil
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch import distributed as dist
-from tqdm import tqdm
 
 from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.models.base import IspModel
@@ -22,7 +21,7 @@ from ispw_tools.training.batches import Batches
 from ispw_tools.training.cache import PictureCache
 from ispw_tools.training.data import CropDataset, NightDataset, Samples
 from ispw_tools.training.machine import choose_machine, memory_explained, process_group
-from ispw_tools.training.progress import evaluate, write_report
+from ispw_tools.training.progress import evaluate, progress_bar, write_report
 from ispw_tools.training.recipes import Design, design_of
 from ispw_tools.training.runs import (
     WEIGHTS,
@@ -106,7 +105,10 @@ def train(
             history.scored_on = "validation" if validation else "training"
             if not isinstance(dataset, Samples):
                 # In the run's folder, so that all processes share it and a kill leaves nothing elsewhere.
-                samples.cache = (validation or samples).cache = PictureCache(out / "cache")
+                samples.cache = PictureCache(out / "cache")
+                if validation:
+                    validation = copy(validation)
+                    validation.cache = samples.cache
             machine.place(network)
             run = Run(out, design, network, history, machine)
             _Training(run, description, samples, validation, rank, processes).go(progress and rank == 0)
@@ -149,7 +151,10 @@ def _fitted(design: Design, samples: Samples) -> Design:
         raise UsageError(
             "The setting shading needs samples that have it. Use CropDataset(..., shading=True)."
         )
-    window, as_shot = min(recipe.window, min(samples.size(0)) - 2), recipe.as_shot and samples.knows_light
+    window, as_shot = (
+        min(recipe.window, max(min(samples.size(0)) - 2, 16)),
+        recipe.as_shot and samples.knows_light,
+    )
     return replace(design, recipe=replace(recipe, window=window, shading=samples.shading, as_shot=as_shot))
 
 
@@ -195,15 +200,8 @@ class _Training:
         self.summed = 0
 
     def go(self, progress: bool) -> None:
-        pause_s = 0.2 if sys.stderr.isatty() else 10  # a log file keeps every line
         with (
-            tqdm(
-                total=self.total,
-                initial=self.run.history.step,
-                disable=not progress,
-                mininterval=pause_s,
-                unit="step",
-            ) as self.bar,
+            progress_bar(self.total, progress, initial=self.run.history.step, unit="step") as self.bar,
             torch.backends.cudnn.flags(enabled=True, benchmark=True),
         ):
             first = 0

@@ -1,10 +1,12 @@
 """What a run has to show: its scores on a few samples, and its page of curves and pictures."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from ispw_tools.isp.colour import gray_world, render_srgb
 from ispw_tools.isp.mosaic import cell_rgb
@@ -68,6 +70,11 @@ def _example(run: Run, samples: Samples, index: int) -> Example:
             scores["psnr"] = min(psnr(prediction, target, valid), 100.0)
         pictures |= {"prediction": to_8_bits(prediction), "target": to_8_bits(target)}
     return Example(name, pictures, scores)
+
+
+def progress_bar(total: int, shown: bool, **options: Any) -> tqdm:
+    """On standard error, and seldom where that is a log file, which keeps every line."""
+    return tqdm(total=total, disable=not shown, mininterval=0.2 if sys.stderr.isatty() else 10, **options)
 
 
 def summary(run: Run) -> str:

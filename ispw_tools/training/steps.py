@@ -3,6 +3,7 @@
 import psutil
 import torch
 from torch import Tensor, nn
+from torch._dynamo.exc import ShortenTraceback
 from torch.nn.parallel import DistributedDataParallel
 
 from ispw_tools.errors import IspwError, UsageError
@@ -54,8 +55,14 @@ class Stepper:
     def step(self, batch: Batch, rate: float) -> dict[str, Tensor]:
         """Learn from a batch. The losses stay on the device, so that the GPU need not be waited for."""
         self.optimiser.param_groups[0]["lr"] = rate
-        with self.machine.autocast():
-            terms = self._objective(self.machine.moved(batch))
+        try:
+            with self.machine.autocast():
+                terms = self._objective(self.machine.moved(batch))
+        except ShortenTraceback as error:  # the base of the compilers' own errors
+            cause = str(error).partition("\n")[0]
+            raise IspwError(
+                f"torch.compile failed ({cause}). Add --no-compile to train without it."
+            ) from None
         self.scaler.scale(torch.stack([term.float() for term in terms.values()]).sum()).backward()
         self.scaler.step(self.optimiser)
         self.scaler.update()

@@ -2,6 +2,7 @@ import json
 import math
 import subprocess
 import sys
+from functools import partialmethod
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -202,6 +203,15 @@ def test_a_nan_loss_and_a_failed_allocation_are_explained_and_save_nothing(
         train(crops, tmp_path, "mine:Net", settings=QUICK, steps=20, progress=False)
     assert not (tmp_path / "weights.safetensors").exists()
     assert train(crops, tmp_path, SMALL, steps=1, progress=False).history.finished
+
+
+def test_a_compiler_that_fails_is_explained(crops, tmp_path, monkeypatch):
+    def broken_compiler(graph, inputs):
+        raise RuntimeError("no C compiler")
+
+    monkeypatch.setattr(Small, "compile", partialmethod(Small.compile, backend=broken_compiler))
+    with pytest.raises(IspwError, match="--no-compile"):
+        train(crops, tmp_path, SMALL, steps=1, compile=True, progress=False)
 
 
 def test_a_batch_that_would_exhaust_main_memory_is_refused_first(crops, tmp_path, monkeypatch):
