@@ -1,13 +1,14 @@
 """`filter` on a generated manifest against a pandas script, and what a capture and a Dask task cost.
 
     python benchmarks/curate.py filter [--captures 10000]
-    python benchmarks/curate.py costs [--captures 4]
+    python benchmarks/curate.py costs [--captures 8]
 
-Each timed step is a fresh process. `costs` gives the figures in docs/clusters.md.
+It needs Linux or macOS, which tell a process's peak memory. `costs` gives the figures in docs/clusters.md.
 """
 
 import argparse
 import os
+import resource
 import shutil
 import sys
 import time
@@ -93,8 +94,11 @@ def measured(*arguments: object) -> tuple[float, float, float]:
     process = Popen([sys.executable, *map(str, arguments)], stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, arguments
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak_bytes / 1e9
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak_gb(usage)
+
+
+def peak_gb(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def time_filter(folder: Path, captures: int) -> None:
@@ -134,28 +138,36 @@ def time_costs(folder: Path, captures: int) -> None:
     warm = write_rig_shoot(folder / "warm", captures=2, scale=0.2)
     shoot = write_rig_shoot(folder / "shoot", captures=captures, seed=1)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    os.environ |= {
+        "MALLOC_MMAP_THRESHOLD_": str(2**27),
+        "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    }  # as the docs say
     with LocalCluster(n_workers=1, **options) as cluster:
         address, worker = cluster.scheduler_address, psutil.Process(cluster.workers[0].pid)
 
         def spent() -> np.ndarray:
-            return np.array([sum(worker.cpu_times()[:2]), time.process_time(), cluster.scheduler.n_tasks])
+            """CPU seconds of the worker, of the command's thread and of this process, and tasks."""
+            own = (time.thread_time(), time.process_time())
+            return np.array([sum(worker.cpu_times()[:2]), *own, cluster.scheduler.n_tasks])
 
         build_crops(warm.raw_dir, warm.dslr_dir, folder / "warm-ds", scheduler=address, progress=False)
         before = spent()
         summary = build_crops(shoot.raw_dir, shoot.dslr_dir, folder / "ds", scheduler=address, progress=False)
-        worker_s, own_s, tasks = (spent() - before) / captures
-        print(f"A capture: {worker_s:.2f} CPU s on a worker, {own_s:.3f} in the command and the scheduler")
+        worker_s, own_s, _, tasks = (spent() - before) / captures
+        print(f"A capture: {worker_s:.2f} CPU s on a worker, {own_s:.3f} in the command")
         print(f"  {tasks:.1f} tasks, {sum(summary.kept.values()) / captures:.0f} crops kept")
-        print(f"  worker's memory afterwards: {worker.memory_info().rss / 1e9:.2f} GB")
+        with Workers(scheduler=address) as workers:
+            ((_, usage),) = workers.map(resource.getrusage, [resource.RUSAGE_SELF])
+        print(f"  the worker's peak memory: {peak_gb(usage):.2f} GB")
         for name in ("shoot/phone", "shoot/dslr", "ds/crops", "ds/cache", "ds/previews", "ds/manifests"):
             print(f"  {name}: {size_of(folder / name) / captures / 1e6:.2f} MB")
         print(f"  files: {sum(path.is_file() for path in (folder / 'ds').rglob('*')) / captures:.0f}")
         item = open_dataset(folder / "ds").rows("captures")[0]
-        for count in (2_000, 10_000):
+        for count in (1_000, 5_000):
             before = spent()
             with Workers(scheduler=address) as workers:
                 assert sum(1 for _ in workers.map(len, [item] * count)) == count
-            cost_ms = 1000 * (spent() - before)[1] / count
+            cost_ms = 1000 * (spent() - before)[2] / count
             print(f"{count:,} empty tasks: {cost_ms:.2f} CPU ms each in the command and the scheduler")
     time_comparison(sorted((folder / "ds/cache/looks").iterdir()))
 
@@ -183,4 +195,4 @@ if __name__ == "__main__":
         if arguments.what == "filter":
             time_filter(Path(scratch), arguments.captures or 10_000)
         else:
-            time_costs(Path(scratch), arguments.captures or 4)
+            time_costs(Path(scratch), arguments.captures or 8)

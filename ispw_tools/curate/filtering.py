@@ -187,10 +187,14 @@ class _Court:
 def _chunks(dataset: DatasetFolder, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """Several batches at once, since each look-up hashes all the decisions anew."""
     batches = dataset.batches("crops", columns)
+
+    def read() -> list[pa.RecordBatch]:
+        return list(islice(batches, _BATCHES_A_CHUNK))
+
     with ThreadPoolExecutor(1) as reader:  # reads the next chunk while the caller writes this one
-        coming = reader.submit(list, islice(batches, _BATCHES_A_CHUNK))
+        coming = reader.submit(read)
         while chunk := coming.result():
-            coming = reader.submit(list, islice(batches, _BATCHES_A_CHUNK))
+            coming = reader.submit(read)
             yield pa.Table.from_batches(chunk)
 
 

@@ -156,7 +156,7 @@ def _pairs(
 
 def _checkered(first: NDArray, second: NDArray) -> NDArray:
     """Alternate squares of the two. An edge that steps between squares is misaligned."""
-    y, x = np.indices(first.shape[:2], sparse=True)
+    y, x = np.ogrid[: len(first), : first.shape[1]]
     return np.where(((8 * y // len(first) + 8 * x // len(first)) % 2 == 0)[..., None], first, second)
 
 
