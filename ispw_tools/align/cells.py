@@ -4,7 +4,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ispw_tools.align.geometry import Matrix, pixel_grid, scaled, shifted, size_of
 
@@ -42,7 +42,7 @@ def pixel_positions(flow_xy: Plane, target_from_reference: Matrix, zoom: int = 1
     return cv2.resize(positions, None, fx=step, fy=step)[step:-step, step:-step]
 
 
-def curve(levels: Plane, knots: ArrayLike, values: ArrayLike) -> Plane:
+def curve(levels: Plane, knots: NDArray, values: NDArray) -> Plane:
     """`np.interp` for gamma-like levels from 0 to 2, through a table, which is ten times as quick."""
     table = np.interp(np.arange(256) / 128, knots, values).astype(np.float32)
     return cv2.LUT(cv2.convertScaleAbs(levels, alpha=128), table)

@@ -17,12 +17,12 @@ from ispw_tools.align.geometry import (
     size_of,
 )
 
-SIDE_PX = 640
+SIDE_PX = 512
 """The longer side of the pictures that SIFT sees."""
 MIN_INLIERS = 12
 _MAX_POINTS = 1000
 _RATIO = 0.85
-_INLIER_SHARE_OF_SIDE = 3 / SIDE_PX
+_INLIER_SHARE_OF_SIDE = 2.5 / SIDE_PX
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def search_flow(reference: Plane, target: Plane, target_from_reference: Matrix, 
     homography = scaled(1 / shrunk) @ target_from_reference @ scaled(shrunk)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     warped = cv2.warpPerspective(target, homography, size_of(reference), None, flags, cv2.BORDER_REPLICATE)
-    flow_xy = np.zeros((*reference.shape, 2), np.float32)
+    flow_xy: Plane = np.zeros((*reference.shape, 2), np.float32)
     if min(reference.shape) >= _MIN_SEARCH_PX:
         search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         search.setFinestScale(0)
@@ -109,7 +109,7 @@ class _Pair:
 
 def _detail(grey: Plane) -> Plane:
     """The band between aliasing and shading."""
-    soft = cv2.GaussianBlur(grey, (3, 3), 0.6)
+    soft: Plane = cv2.GaussianBlur(grey, (3, 3), 0.6)
     soft -= cv2.blur(soft, (7, 7))
     return soft
 

@@ -18,6 +18,7 @@ _SHARES = (pixel_grid((_SIDE, _SIDE)).reshape(-1, 2) + 0.5) / _SIDE
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32)
 _FITTED = np.flatnonzero((np.indices((_SIDE, _SIDE)) % 2 == 0).all(axis=0))
 _BATCH = 256
+_MIN_TRUSTED, _UNKNOWN_ERROR = 0.3, 1.5
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ def measure_windows(
         *cv2.split(field.flow_xy),
         field.texture,
         field.texture * (registration.trusted + np.float32(0.1) * shared if dense else shared),
+        registration.trusted.astype(np.float32),
         registration.error,
         registration.reference_grey,
         registration.changed.astype(np.float32),
@@ -61,14 +63,19 @@ def _measure(
 ) -> list[Window]:
     points = (origins_xy[:, None] + _SHARES * side).astype(np.float32)
     on_cells = cv2.perspectiveTransform(points, scaled(1 / CELL))
-    u, v, texture, weight, error, ours, changed, clipped = (sample(layer, on_cells) for layer in layers)
+    u, v, texture, weight, trusted, error, ours, changed, clipped = (
+        sample(layer, on_cells) for layer in layers
+    )
     flow_xy = cv2.merge([u, v])
     weight += 1e-3 * weight.mean(axis=1, keepdims=True) + 1e-9
     corners = (origins_xy[:, None] + _CORNERS * side).astype(np.float32)
     moved = corners + _corner_shifts(flow_xy[:, _FITTED], weight[:, _FITTED])
     homographies = [cv2.getPerspectiveTransform(*pair) for pair in zip(corners, moved, strict=True)]
     placed = wanted = points + flow_xy
-    if not dense:
+    if dense:
+        # Where most of a window is masked, the flow has failed, and the little that agrees may be chance.
+        error[trusted.mean(axis=1) < _MIN_TRUSTED] += _UNKNOWN_ERROR
+    else:
         placed = np.vstack(
             [cv2.perspectiveTransform(*pair) for pair in zip(points[:, None], homographies, strict=True)]
         )

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.align.features import SIDE_PX, Features, find_features, match_features, shrink
 from ispw_tools.align.cells import pixel_positions, pool
+from ispw_tools.align.features import SIDE_PX, Features, find_features, match_features, shrink
 from ispw_tools.align.geometry import (
     Matrix,
     centre,
@@ -21,7 +21,7 @@ from ispw_tools.align.geometry import (
 )
 from ispw_tools.align.registration import register
 from ispw_tools.align.views import View, view_of_photo, view_of_planes
-from ispw_tools.align.warp import eight_bit, low_pass, warp_by_positions
+from ispw_tools.align.warp import Resampler, eight_bit
 from ispw_tools.align.windows import measure_windows
 from ispw_tools.camera.photo import read_photo, read_photo_header
 from ispw_tools.camera.records import Raw
@@ -75,7 +75,7 @@ def phone_reference(reference: Reference, raw_features: Features, path: Path) ->
     photo_from_view = match.second_from_first @ reference.mosaic_from_view
     flow_xy = register(reference.view, photo, photo_from_view, thorough=False).field.flow_xy
     scale = magnification(photo_from_view, centre(size_of(reference.view.grey)))
-    small = warp_by_positions(low_pass(photo, scale), pixel_positions(flow_xy, photo_from_view))
+    small = Resampler(photo, scale).by_positions(pixel_positions(flow_xy, photo_from_view))
     return replace(reference, view=view_of_photo(small))
 
 
@@ -95,7 +95,7 @@ def align_photo(
     outline = corners((settings.size, settings.size))
     core = outline + np.sign(outline.mean(axis=0) - outline) * min(_SLACK_PX, settings.size // 4)
     places = places[inside(project(photo_from_mosaic, places[:, None] + core), size_of(photo)).all(axis=1)]
-    view_from_mosaic = np.linalg.inv(reference.mosaic_from_view)
+    view_from_mosaic = np.linalg.inv(reference.mosaic_from_view).astype(np.float64)
     windows = measure_windows(
         registration, project(view_from_mosaic, places - 0.5), settings.size / reference.step, dense
     )

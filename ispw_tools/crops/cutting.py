@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.align.warp import low_pass, warp_by_homography
+from ispw_tools.align.warp import Resampler
 from ispw_tools.camera.photo import read_photo
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import MosaicDefaults, Raw
@@ -35,7 +35,7 @@ class Cutter:
         return read_raw(path, MosaicDefaults(**self._dataset.info["settings"]["mosaics"]))
 
     def photo(self, name: str) -> NDArray:
-        """A frame of the bracket. Cutting from it blurs this array in place, to spare a copy."""
+        """A frame of the bracket."""
         return self._loaded(name).photo
 
     def pictures(self, row: Row) -> dict[str, NDArray]:
@@ -45,7 +45,7 @@ class Cutter:
         exposure = self._loaded(row["target_source"])
         if not row.get("flow_path"):
             homography = np.reshape(row["homography"], (3, 3))
-            return pictures | {"target": warp_by_homography(exposure.soft(row["scale"]), homography, width)}
+            return pictures | {"target": exposure.resampler(row["scale"]).by_homography(homography, width)}
         left, top = np.subtract((row["x"], row["y"]), self.raw.red_xy)
         frames = exposure.dense(self._dataset.file(row["flow_path"]), row["scale"])
         return pictures | {name: frame[top:, left:][:height, :width] for name, frame in frames.items()}
@@ -55,8 +55,9 @@ class Cutter:
         for row in sorted(rows, key=lambda row: row["target_source"]):
             stem = row.get("crop_id") or row["whole_id"]
             for name, picture in self.pictures(row).items():
-                # An id ends with the exposure, and all exposures share one RAW crop.
-                path = f"{self._capture['folder']}/{name}/{stem.rpartition('_')[0] if name == 'raw' else stem}.png"
+                # An id ends with the exposure, and all exposures of a crop share its RAW.
+                own_stem = stem.rpartition("_")[0] if name == "raw" and "crop_id" in row else stem
+                path = f"{self._capture['folder']}/{name}/{own_stem}.png"
                 checksum = self._raw_checksums.get(path) or write_png(self._dataset.root / path, picture)
                 if name == "raw":
                     self._raw_checksums[path] = checksum
@@ -81,16 +82,15 @@ class Cutter:
 class _Exposure:
     def __init__(self, name: str, photo: NDArray) -> None:
         self.name, self.photo = name, photo
-        self._softened = False
+        self._resampler: Resampler | None = None
         self._frames: dict[str, NDArray] = {}
 
-    def soft(self, scale: float) -> NDArray:
-        if not self._softened:
-            self.photo, self._softened = low_pass(self.photo, scale), True
-        return self.photo
+    def resampler(self, scale: float) -> Resampler:
+        self._resampler = self._resampler or Resampler(self.photo, scale)
+        return self._resampler
 
     def dense(self, flow_path: Path, scale: float) -> dict[str, NDArray]:
         if not self._frames:
             warp = DenseWarp.load(flow_path)
-            self._frames = {"target": warp.target(self.soft(scale)), "mask": warp.mask()}
+            self._frames = {"target": warp.target(self.resampler(scale)), "mask": warp.mask()}
         return self._frames

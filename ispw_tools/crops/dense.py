@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ispw_tools.align.cells import CELL, Plane, pixel_positions
 from ispw_tools.align.geometry import Matrix, shifted, size_of
-from ispw_tools.align.warp import warp_by_positions
+from ispw_tools.align.warp import Resampler
 from ispw_tools.dataset.files import atomic_path
 
 _BAND_CELLS = 32
@@ -39,8 +39,8 @@ class DenseWarp:
         with np.load(path) as stored:
             return cls(stored["flow_xy"], stored["trusted"], stored["photo_from_view"], int(stored["step"]))
 
-    def target(self, soft: NDArray) -> NDArray[np.uint8]:
-        """The whole low-passed photo in the mosaic's geometry. Bands keep the map of positions small."""
+    def target(self, photo: Resampler) -> NDArray[np.uint8]:
+        """The whole photo in the mosaic's geometry. Bands keep the map of positions small."""
         width, height = size_of(self.flow_xy)
         target = np.empty((height * self.cell_px, width * self.cell_px, 3), np.uint8)
         for top in range(0, height, _BAND_CELLS):
@@ -50,7 +50,7 @@ class DenseWarp:
                 band, self.photo_from_view @ shifted(0, (top - above) * CELL), self.step
             )
             wanted = positions[above * self.cell_px : (above + rows) * self.cell_px]
-            target[top * self.cell_px : (top + rows) * self.cell_px] = warp_by_positions(soft, wanted)
+            target[top * self.cell_px : (top + rows) * self.cell_px] = photo.by_positions(wanted)
         return target
 
     def mask(self) -> NDArray:

@@ -209,7 +209,7 @@ def _choose_targets(
             for ev, frame in zip(bracket.evs, bracket.frames, strict=True)
             if ev is not None and not frame.problem
         ]
-        detail = f"The bracket's sound frames are EV {', '.join(held) or 'unknown'}. Choose one with --ev or --pairs."
+        detail = f"The bracket has EV {', '.join(held) or 'unknown'}. Choose a frame with --ev or --pairs."
         capture.refuse("rejected", "no_such_exposure", detail)
     else:
         for rank in sound:

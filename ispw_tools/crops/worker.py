@@ -29,7 +29,7 @@ from ispw_tools.survey.looks import Look
 
 ROWS_FILE = "rows.json"
 Part = dict[str, Any]
-"""`capture`: columns for its row; `crops` and `wholes`: rows, each with its `exposure`, an index of targets."""
+"""`capture`: columns for its row. `crops` and `wholes`: rows, whose `exposure` indexes the targets."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,8 @@ def _shared_view(reference: Reference, warp: DenseWarp) -> Row:
 def _raw_columns(raw: Raw) -> Row:
     x, y = raw.red_xy
     green_dn = raw.mosaic_dn[y::16, 1 - x :: 16].mean()
-    matrix = raw.colour and raw.colour.srgb_from_camera(raw.neutral or raw.colour.neutral_of((0.3127, 0.329)))
+    colour = raw.colour
+    matrix = colour.srgb_from_camera(raw.neutral or colour.daylight_neutral()) if colour else None
     return {
         "cfa": raw.cfa,
         "black_dn": raw.black_dn,

@@ -14,7 +14,8 @@ PARTIAL_SUFFIX = ".partial"
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """A temporary name to write to. It becomes `path` when the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.is_dir():  # asking is cheaper than trying, and there are thousands of crops
+        path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}{PARTIAL_SUFFIX}")
     try:
         yield partial

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ispw_tools.align.features import shrink
 from ispw_tools.align.geometry import Size, centre, inside, pixel_grid, size_of
-from ispw_tools.align.warp import eight_bit, low_pass, warp_by_positions
+from ispw_tools.align.warp import Resampler, eight_bit
 from ispw_tools.camera.photo import read_photo
 from ispw_tools.camera.records import Tags
 from ispw_tools.isp.colour import SRGB_FROM_XYZ, look_up, srgb_decode, srgb_quantise
@@ -53,7 +53,7 @@ class Geometry:
         radius = x * x + y * y
         lens = 1 + radius * (bulge + fold * radius)
         relief = rng.normal(0, 0.002, (4, 5)).astype(np.float32)
-        nearness = cv2.resize(relief, self.phone_size, interpolation=cv2.INTER_CUBIC)
+        nearness: NDArray = cv2.resize(relief, self.phone_size, interpolation=cv2.INTER_CUBIC)
         nearness += 0.015 * np.maximum(y - horizon, 0)
         for _ in range(3):
             nearness += _ellipse(self.phone_size, 0.07, rng) * np.float32(rng.uniform(0.002, 0.008))
@@ -84,8 +84,8 @@ class RigCapture:
     def truth(self) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
         """The perfectly aligned EV 0 target of the whole mosaic, and where it shows what the phone saw."""
         positions = self.geometry.positions()
-        soft = low_pass(read_photo(self.photos[0]), self.geometry.zoom)
-        return warp_by_positions(soft, positions), ~self.geometry.changed(positions)
+        photo = Resampler(read_photo(self.photos[0]), self.geometry.zoom)
+        return photo.by_positions(positions), ~self.geometry.changed(positions)
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def _write_phone(
 ) -> None:
     geometry = capture.geometry
     positions = geometry.positions()
-    view = warp_by_positions(low_pass(scene, geometry.zoom), positions)
+    view: NDArray = Resampler(scene, geometry.zoom).by_positions(positions)
     elsewhere = cv2.resize(dead_leaves((456, 342), rng), geometry.phone_size, interpolation=cv2.INTER_CUBIC)
     view = cv2.copyTo(elsewhere, geometry.changed(positions).view(np.uint8), view)
     view = cv2.GaussianBlur(view, (0, 0), 0.55)
@@ -185,7 +185,7 @@ def _write_phone(
     linear = srgb_decode(tones + 0.04 * np.sin(2 * np.pi * tones))  # undoes the DSLR's contrast curve
     camera = cv2.transform(look_up(view, linear), neutral[:, None] * _CAMERA_FROM_SRGB)
     mosaic = mosaic_of(camera, capture.cfa)
-    x, y = cv2.split(pixel_grid(geometry.phone_size) / np.float32(geometry.phone_size) - 0.5)
+    x, y = cv2.split(pixel_grid(geometry.phone_size) / np.array(geometry.phone_size, np.float32) - 0.5)
     mosaic *= exposure / (1 + 1.8 * x * x + y * y) ** 2
     noisy = add_noise(mosaic, SensorNoise(2e-6 * iso, (1.2e-5 * iso) ** 2), rng)
     tags = Tags("Simulated Phone", taken_s, 0.01, 1.8, iso, None, 6 if quirk == "portrait" else 1)
@@ -200,8 +200,8 @@ def _write_phone(
         tags=tags,
     )
     finished = look_up(view, np.rint(255 * tones**0.85).astype(np.uint8))
-    grain = 1.5 * rng.standard_normal(view.shape, np.float32)
-    write_jpeg(capture.raw.with_suffix(".jpg"), cv2.add(finished, grain, dtype=cv2.CV_8U), tags)
+    grainy: NDArray = cv2.add(finished, 1.5 * rng.standard_normal(view.shape, np.float32), dtype=cv2.CV_8U)
+    write_jpeg(capture.raw.with_suffix(".jpg"), grainy, tags)
 
 
 def mosaic_of(camera_rgb: NDArray, cfa: str) -> NDArray:

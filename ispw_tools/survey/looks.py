@@ -79,4 +79,5 @@ def small_render(raw: Raw) -> NDArray[np.uint8]:
     middle, bright = np.maximum(np.quantile(green, (0.5, 0.98)), 1e-4)
     # Lamps may burn out if that is what it takes to see a night scene.
     gain = max(0.9 / bright, 0.04 / middle)
-    return render_srgb(camera_rgb, neutral, raw.colour and raw.colour.srgb_from_camera(neutral), gain)
+    matrix = raw.colour.srgb_from_camera(neutral) if raw.colour else None
+    return render_srgb(camera_rgb, neutral, matrix, gain)

@@ -107,7 +107,7 @@ class _Graph:
             source[likeness > best] = number
             np.maximum(best, likeness, out=best)
         best[(labels < 0) | (labels == labels[group[0]])] = -1
-        links = []
+        links: list[Link] = []
         while len(links) < _TRIES and best[other := int(best.argmax())] >= 0:
             links.append((int(source[other]), other))
             best[labels == labels[other]] = -1

@@ -1,4 +1,4 @@
-"""Read each source file once: its hash, its tags and its look. A file that has not changed is not read again."""
+"""Read each source file for its hash, its tags and its look, and again only if it changes."""
 
 import json
 import os
