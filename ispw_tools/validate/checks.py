@@ -4,7 +4,7 @@ A check answers with a `Fault`, with `SOUND`, or with None where the pictures ca
 docs/validating.md gives the reason for each limit.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -86,12 +86,12 @@ class Peers:
         return self._usual(_metered_gain_ev)
 
     @cached_property
-    def brackets(self) -> dict[str, list[tuple[float, float]]]:
-        """By capture, each exposure's stated EV and its gain."""
-        brackets: dict[str, list[tuple[float, float]]] = {}
+    def brackets(self) -> dict[str, dict[float, Evidence]]:
+        """By capture and then by stated EV, the exposures that could be measured."""
+        brackets: dict[str, dict[float, Evidence]] = defaultdict(dict)
         for shot, seen in self.shots:
-            if (gain := _gain_ev(shot, seen)) is not None:
-                brackets.setdefault(shot.capture, []).append((shot.ev, gain))
+            if seen.middle_grey_ev is not None:
+                brackets[shot.capture][shot.ev] = seen
         return brackets
 
     def _usual(self, measure: Callable[[Shot, Evidence], float | None]) -> "Usual | None":
@@ -222,7 +222,7 @@ def swapped_red_blue(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
     if own > 7 and mirrored < own / 2:
         words = f"Its light is {own:.0f}° from any lamp or daylight, and {mirrored:.0f}° with red and blue exchanged."
         return Fault(words, narrow=own < 12)
-    return SOUND if mirrored > own + 2.5 else None
+    return SOUND if mirrored > 7 else None
 
 
 def linear_target(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
@@ -232,7 +232,7 @@ def linear_target(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
     words = f"A stop in the RAW is {contrast:.1f} stops in the target"
     if contrast < 1.25:
         return SOUND
-    if usual and contrast > 1.4 * usual.middle:
+    if usual and contrast > (1.7 if is_glimpse(shot, seen) else 1.4) * usual.middle:
         return Fault(f"{words}, against {usual.middle:.1f} in the other captures.", narrow=contrast < 2)
     # A strong tone curve has as much contrast as a weak one has in linear light, but it is not as dark.
     if shot.is_frame:
@@ -247,18 +247,24 @@ def linear_target(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
 
 def stray_exposure(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
     gain, key = _gain_ev(shot, seen), _key_ev(shot, seen)
+    if (
+        seen.key_ev is not None
+        and not -7 < seen.key_ev < 2.45
+        and gain is None
+        and not is_glimpse(shot, seen)
+    ):
+        return Fault(f"The target is all but {'white' if seen.key_ev > 0 else 'black'}.", narrow=True)
     if shot.is_frame and key is not None:
         return _stray_finish(shot, seen, key, peers)
     if gain is None or key is None:
         return None
-    bracket = [(other, abs(ev - shot.ev)) for ev, other in peers.brackets[shot.capture] if ev != shot.ev]
-    if bracket and all(abs(gain - other) > 0.35 + 0.2 * apart for other, apart in bracket):
-        off = gain - float(np.mean([other for other, _ in bracket]))
-        return Fault(f"The EV {shot.ev:+g} target is {_stops(off)} than the rest of its bracket implies.")
+    bracket = peers.brackets[shot.capture]
+    if shot.ev != min(bracket, key=abs):
+        return _stray_step(shot.ev, bracket)
     if not (peers.gain and peers.key):
         if (gain > 4.7 and key > 1.7 and not _is_dim(seen)) or (gain < 2.1 and key < -1.2):
             return Fault(f"The target is {_stops(key)} than middle grey, and its RAW is not.", narrow=True)
-        return SOUND if bracket else None
+        return None
     usual_gain, usual_key = peers.gain.middle, peers.key.middle
     if (usual_gain > 4.4 and usual_key > 1.3) or (usual_gain < 2.35 and usual_key < -0.7):
         return Fault(
@@ -277,12 +283,30 @@ def stray_exposure(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
             return Fault(f"The target is {_stops(unmetered)} than both cameras' exposure tags imply.")
     if _is_dim(seen) and off > 0 and odd_look < 1.2:
         return None
-    limit = max(0.7 + 1.4 / peers.gain.captures, min(2.5 * peers.gain.spread, 1.2))
-    if len(shot.samples) == 1:  # vignetting alone can put one crop a stop from another
+    if is_glimpse(shot, seen):  # vignetting alone can put one crop a stop from another
         limit = max(1.5, 3.5 * peers.gain.spread)
-    if abs(off) > limit:
+    else:
+        limit = 1.5 if peers.gain.captures >= 8 and peers.gain.spread > 0.5 else 1.05
+    # Scenes differ far more in look than cameras do in gain, so the look counts for little.
+    if abs(off) + 0.12 * odd_look > limit + 0.3 * abs(shot.ev):
         words = f"For what its RAW shows, the target is {_stops(off)} than the other captures'."
         return Fault(words, narrow=abs(off) < 1.5 * limit)
+    return SOUND
+
+
+def _stray_step(ev: float, bracket: dict[float, Evidence]) -> Answer:
+    """Two exposures of one RAW differ by their stated stops, or by fewer where the tone curve flattens."""
+    inner = min(
+        (other for other in bracket if abs(other) <= abs(ev) and other != ev),
+        key=lambda other: abs(other - ev),
+    )
+    (grey, key), (inner_grey, inner_key) = (
+        (bracket[one].middle_grey_ev or 0, bracket[one].key_ev or 0) for one in (ev, inner)
+    )
+    steps = np.array([inner_grey - grey, key - inner_key])
+    shares = steps / (ev - inner)
+    if shares.max() < 0.2 or shares.min() > 1.3 + 0.3 / abs(ev - inner):
+        return Fault(f"Its EV {ev:+g} target is {_stops(steps.mean())} than its EV {inner:+g} one.")
     return SOUND
 
 
@@ -310,11 +334,16 @@ def illuminant(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
         )
     if seen.scene_light_deg is None:
         return None if angle is None else SOUND
-    if (doubt := np.hypot(seen.scene_light_deg, seen.off_white_deg or 0)) < 9:
+    if (doubt := np.hypot(seen.scene_light_deg, seen.off_white_deg or 0)) < 10:
         return SOUND
     lamps = f", and {seen.off_white_deg:.0f}° from any lamp or daylight" if seen.off_white_deg else ""
     words = f"Its label is {seen.scene_light_deg:.0f}° from the nearest estimate that its scene gives{lamps}."
-    return Fault(words, narrow=bool(doubt < 18))
+    return Fault(words, narrow=bool(doubt < 20))
+
+
+def is_glimpse(shot: Shot, seen: Evidence) -> bool:
+    """Whether it is one small crop, which may well show a single surface in a corner of the frame."""
+    return not shot.is_frame and len(shot.samples) == 1 and seen.pixels < 500_000
 
 
 def _is_dim(seen: Evidence) -> bool:

@@ -57,7 +57,7 @@ class Evidence:
 
 def examine(shot: Shot) -> Evidence:
     """Read a shot's samples, one at a time, and measure them."""
-    evidence, parts, counts = Evidence(), [], np.zeros(2**16, np.int64)
+    evidence, parts, counts = Evidence(), [], np.zeros((4, 2**16), np.int64)
     for sample in shot.samples:
         try:
             pair = read_pair(sample)
@@ -68,32 +68,35 @@ def examine(shot: Shot) -> Evidence:
             evidence.matches[sample.id] = match
         evidence.pixels = max(evidence.pixels, pair.trusted.size * pair.cell_px**2)
         parts.append(_blocks(pair, match))
-        for plane in pair.planes_dn:
-            counts += np.bincount(plane.ravel(), minlength=len(counts))
+        for plane, histogram in zip(pair.planes_dn, counts, strict=True):
+            found = np.bincount(plane.ravel())
+            histogram[: len(found)] += found
     if not parts:
         return evidence
 
     blocks = Blocks.joined(parts)
-    paired = photometry.paired(blocks)
+    strangers = sum(match.likeness < MATCHING for match in evidence.matches.values())
+    paired = photometry.paired(blocks) if 2 * strangers <= len(evidence.matches) else None
     if not shot.samples[0].row.get("camera_rgb_path"):
         evidence.green_mismatch = sensor.green_mismatch(blocks)
-    evidence.peak_dn = sensor.peak_dn(counts)
-    evidence.plateau_dn = sensor.plateau_dn(counts, max(shot.camera["black_dn"]))
+    evidence.peak_dn = sensor.peak_dn(counts.sum(axis=0))
+    evidence.plateau_dn = sensor.plateau_dn(counts.sum(axis=0), max(shot.camera["black_dn"]))
     evidence.black = _black(blocks, paired, shot.is_frame)
     black = evidence.black or 0.0
     evidence.highlights_ev = _stops(np.quantile(blocks.rgb(black)[:, 1], 0.99))
     light = shot.camera.get("illuminant" if shot.is_frame else "neutral")
+    if shot.samples[0].target:
+        evidence.key_ev = _key_ev(blocks.target[:, 1])
+        if shot.toned_preview and (automatic := _automatic_key_ev(shot.toned_preview)) is not None:
+            evidence.finish_ev = evidence.key_ev - automatic
     if paired:
         evidence.warmth_agreement = photometry.warmth_agreement(paired, black)
         evidence.contrast = photometry.contrast(paired, black)
         evidence.middle_grey_ev = photometry.middle_grey_ev(paired, black)
-        evidence.key_ev = _key_ev(blocks.target[:, 1])
-        if shot.toned_preview and (automatic := _automatic_key_ev(shot.toned_preview)) is not None:
-            evidence.finish_ev = evidence.key_ev - automatic
         if light and (grey := photometry.grey_in_raw(paired, black)) is not None:
             evidence.target_light_deg = float(angular_error(grey, light))
     if light and shot.is_frame:
-        if (estimates := sensor.scene_lights(blocks, black)) is not None:
+        if (estimates := sensor.scene_lights(blocks, black, counts, shot.camera["black_dn"])) is not None:
             evidence.scene_light_deg = float(angular_error(estimates, light).min())
         if profile := shot.camera.get("colour_profile"):
             angles = sensor.off_white_deg(
@@ -116,7 +119,8 @@ def _black(blocks: Blocks, paired: Blocks | None, is_frame: bool) -> float | Non
     """The error of the black level that the pictures prove: 0 if they bear it out, None if they cannot say."""
     floor = sensor.floor(blocks)
     fit = paired and photometry.fit_black(paired, floor)
-    if fit and fit.gain > _CLEAR_FIT:
+    # Rendering cuts off the noise below black, which tints a frame's shadows as too high a level would.
+    if fit and fit.gain > _CLEAR_FIT and not (is_frame and fit.black < 0):
         return fit.black
     if floor < 0:
         return floor

@@ -21,26 +21,23 @@ class _Check:
     """Shots with one of these faults are left out, since it would set off this check too."""
     of_camera: bool = False
     """The fault comes of a setting, so shots that cannot show it are named along with their camera's."""
+    of_scene: bool = True
+    """It needs a variety of colours and tones, so now and then it errs on one small crop."""
 
 
 _CHECKS = (
-    _Check(checks.unreadable, "Unreadable files", "Restore the files, or build the dataset again."),
+    _Check(
+        checks.unreadable,
+        "Unreadable files",
+        "Restore the files, or build the dataset again.",
+        of_scene=False,
+    ),
     _Check(
         checks.bayer_phase,
         "Wrong Bayer phase",
         "Correct the pattern in the RAW's tags or --cfa, or the offset at which the mosaic was cut.",
         of_camera=True,
-    ),
-    _Check(
-        checks.shuffled_pairs,
-        "Shuffled pairs",
-        "These targets show another view than their RAWs. Pair the files again, or reject them.",
-    ),
-    _Check(
-        checks.shifted_targets,
-        "Shifted targets",
-        "A model would learn blur or a shift. Align them again, or reject them.",
-        ("bayer_phase", "shuffled_pairs"),
+        of_scene=False,
     ),
     _Check(
         checks.black_level,
@@ -50,10 +47,25 @@ _CHECKS = (
         of_camera=True,
     ),
     _Check(
+        checks.shuffled_pairs,
+        "Shuffled pairs",
+        "These targets show another view than their RAWs. Pair the files again, or reject them.",
+        ("black_level",),
+        of_scene=False,
+    ),
+    _Check(
+        checks.shifted_targets,
+        "Shifted targets",
+        "A model would learn blur or a shift. Align them again, or reject them.",
+        ("bayer_phase", "black_level", "shuffled_pairs"),
+        of_scene=False,
+    ),
+    _Check(
         checks.white_level,
         "Wrong white level",
         "Correct the level in the RAW's tags or --white, and build again.",
         of_camera=True,
+        of_scene=False,
     ),
     _Check(
         checks.swapped_red_blue,
@@ -66,7 +78,7 @@ _CHECKS = (
         checks.linear_target,
         "Linear target",
         "The target seems to lack the sRGB curve. Export it again as sRGB.",
-        ("bayer_phase", "shuffled_pairs"),
+        ("bayer_phase", "black_level", "shuffled_pairs"),
         of_camera=True,
     ),
     _Check(
@@ -82,7 +94,7 @@ _CHECKS = (
         ("bayer_phase", "shuffled_pairs", "black_level", "white_level", "swapped_red_blue", "linear_target"),
     ),
 )
-_MANY_SHOTS, _RARE = 100, 0.03
+_MANY_SHOTS, _RARE, _RARE_IN_GLIMPSES = 100, 0.03, 0.15
 
 
 @dataclass(frozen=True)
@@ -115,15 +127,16 @@ class Finding:
 def find_faults(examined: Sequence[Examined]) -> list[Finding]:
     """One finding for each check, in order, whether or not it found anything."""
     cameras: dict[tuple, list[Examined]] = defaultdict(list)
-    for shot, seen in sorted(examined, key=lambda one: (one[0].name, one[0].ev)):
+    for shot, seen in examined:
         cameras[shot.camera.get("raw_camera"), shot.camera.get("target_camera")].append((shot, seen))
+    glimpses = {shot.capture for shot, seen in examined if checks.is_glimpse(shot, seen)}
     findings: dict[str, Finding] = {}
     for check in _CHECKS:
         unfit = {(case.shot.capture, case.shot.ev) for name in check.after for case in findings[name].faults}
         answers = []
         for shots in cameras.values():
             answers += _answers(check, [one for one in shots if (one[0].capture, one[0].ev) not in unfit])
-        findings[check.judge.__name__] = _finding(check, answers)
+        findings[check.judge.__name__] = _finding(check, answers, glimpses)
     return list(findings.values())
 
 
@@ -148,13 +161,15 @@ def _settings(shot: Shot) -> tuple:
     return *shot.camera["black_dn"], shot.camera["white_dn"]
 
 
-def _finding(check: _Check, answers: list[tuple[Shot, Answer]]) -> Finding:
+def _finding(check: _Check, answers: list[tuple[Shot, Answer]], glimpses: set[str]) -> Finding:
     found = [(shot, answer) for shot, answer in answers if isinstance(answer, Fault)]
     # Among hundreds of sound scenes, a few always lie just past any limit that is tight enough to be useful.
     lenient = len(answers) >= _MANY_SHOTS and len(found) < _RARE * len(answers)
+    forgiven = glimpses if check.of_scene and len(found) < _RARE_IN_GLIMPSES * len(answers) else set()
     faults: list[Case] = []
     doubts: list[Case] = []
-    for shot, fault in found:
-        (doubts if lenient and fault.narrow else faults).append(Case(shot, fault.words, fault.samples))
+    for shot, fault in sorted(found, key=lambda one: (one[0].name, one[0].ev)):
+        slight = (lenient and fault.narrow) or shot.capture in forgiven
+        (doubts if slight else faults).append(Case(shot, fault.words, fault.samples))
     judged = len({shot.capture for shot, answer in answers if answer})
     return Finding(check.judge.__name__, check.title, check.remedy, judged, faults, doubts)

@@ -89,7 +89,7 @@ def contrast(blocks: Blocks, black: float) -> float | None:
     Plain sRGB gives 1 and a camera's tone curve up to 1.5. Linear light read as sRGB gives nearly double.
     """
     raw, target = blocks.rgb(black)[:, 1], blocks.target[:, 1]
-    lit = (raw > 0) & (target > max(0.004, 0.03 * np.quantile(target, 0.98)))
+    lit = (raw > 6 * blocks.noise()) & (target > max(0.004, 0.03 * np.quantile(target, 0.98)))
     if lit.sum() < _LEAST_BLOCKS / 2:
         return None
     logs = np.log(np.stack([raw[lit], target[lit]]))

@@ -22,6 +22,7 @@ Floats = NDArray[np.float32]
 _BLOCK_CELLS = 8
 _MOST_BLOCKS_ACROSS = 160
 _PLACE_BLOCKS = 10
+_DEPTHS = (np.uint8, np.uint16)
 _BURNT = 0.97
 
 
@@ -46,6 +47,11 @@ class Blocks:
         """(N, 3) camera RGB after lens shading, if true black lies at `black`."""
         red, green_1, green_2, blue = ((self.raw - np.float32(black)) * self.shading).T
         return np.stack([red, (green_1 + green_2) / 2, blue], axis=1)
+
+    def noise(self) -> float:
+        """The standard deviation of one colour of a dark block, from how its two greens differ."""
+        dark = self.raw[np.argsort(self.raw.sum(axis=1))[: 1 + len(self.raw) // 5]]
+        return 1.05 * float(np.median(np.abs(dark[:, 1] - dark[:, 2])))
 
     def where(self, chosen: NDArray) -> "Blocks":
         return Blocks(*(getattr(self, field.name)[chosen] for field in fields(self)))
@@ -114,7 +120,7 @@ def read_pair(sample: Sample) -> Pair:
     picture = read_picture(sample.raw)
     size = picture.shape[:2]
     cell_px = 1 if sample.row.get("camera_rgb_path") else 2
-    if picture.ndim != (3 if cell_px == 1 else 2) or min(size) < cell_px:
+    if picture.ndim != (3 if cell_px == 1 else 2) or picture.dtype not in _DEPTHS or min(size) < cell_px:
         raise SourceError(sample.raw, "is not the RAW that the manifest describes. Restore or rebuild it.")
     planes_dn = np.moveaxis(picture, 2, 0)[[0, 1, 1, 2]] if cell_px == 1 else pack(picture, sample.cfa)
     if corner := sample.camera.get("hidden_from_xy"):

@@ -52,9 +52,7 @@ def plateau_dn(counts: NDArray, black_dn: float) -> int | None:
 
 def floor(blocks: Blocks) -> float:
     """The darkest that any colour gets, with the noise of the blocks allowed for. True black is no higher."""
-    dark = blocks.raw[np.argsort(blocks.raw.sum(axis=1))[: 1 + len(blocks.raw) // 5]]
-    noise = np.median(np.abs(dark[:, 1] - dark[:, 2]))
-    return float(np.quantile(blocks.raw, 0.002, axis=0).min() + 3 * noise)
+    return float(np.quantile(blocks.raw, 0.002, axis=0).min() + 3 * blocks.noise())
 
 
 def veil(blocks: Blocks) -> float | None:
@@ -69,8 +67,11 @@ def veil(blocks: Blocks) -> float | None:
     return float(np.linalg.lstsq(np.c_[np.ones(3), light], dark)[0][0])
 
 
-def scene_lights(blocks: Blocks, black: float) -> NDArray | None:
-    """(K, 3) estimates of the light from the scene alone. Each is fooled by other scenes than the rest."""
+def scene_lights(blocks: Blocks, black: float, counts: NDArray, black_dn: NDArray) -> NDArray | None:
+    """(K, 3) estimates of the light from the scene alone. Each is fooled by other scenes than the rest.
+
+    They are gray world, its geometric form, gray edge, two kinds of white patch, and the rims of lamps.
+    """
     rgb = blocks.rgb(black)[blocks.unclipped]
     rgb = rgb[(rgb > 0).all(axis=1)]
     if len(rgb) < _LEAST_BLOCKS:
@@ -83,8 +84,22 @@ def scene_lights(blocks: Blocks, black: float) -> NDArray | None:
             np.abs(np.diff(rgb, axis=0)).mean(axis=0),
             brightest.mean(axis=0),
             np.quantile(rgb, 0.995, axis=0),
+            (_lamp_light(counts, black_dn) * blocks.shading.mean(axis=0))[[0, 1, 3]],
         ]
     )
+
+
+def _lamp_light(counts: NDArray, black_dn: NDArray) -> NDArray:
+    """The R, G, G, B of the rims of lamps and glints, which no coloured surface has tinted.
+
+    `counts` is (4, levels), a histogram of each plane. A lamp's glow covers the same area in every colour,
+    so values of equal rank belong together, from the first rank at which no colour is burnt out.
+    """
+    from_top = np.cumsum(counts[:, ::-1], axis=1)
+    burnt = from_top[:, counts.shape[1] - 1 - int(0.97 * peak_dn(counts.sum(axis=0)))].max()
+    ranks = burnt + np.linspace(1, 10 + 25 * np.sqrt(burnt), 16)  # a rim grows as the root of an area
+    levels = [counts.shape[1] - 1 - np.searchsorted(plane, ranks).mean() for plane in from_top]
+    return np.maximum(np.subtract(levels, black_dn), 1)
 
 
 def off_white_deg(profile: ColourProfile, lights: NDArray) -> NDArray:

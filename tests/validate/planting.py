@@ -81,7 +81,7 @@ def repaint(photo, change):
 
 
 def copied(source, out):
-    return open_dataset(shutil.copytree(source, out, ignore=shutil.ignore_patterns("cache", "previews")))
+    return open_dataset(shutil.copytree(source, out))
 
 
 def sample_rows(dataset, captures):
@@ -122,3 +122,23 @@ def shuffle(dataset, captures):
                 and targets[other % len(rows)].shape == targets[place].shape
             ]
             write_png(dataset.file(row["target_path"]), others[place % min(len(others), 5)])
+
+
+def pictures(column, change):
+    return lambda dataset, captures: change_pictures(dataset, captures, column, change)
+
+
+def stated(column, change):
+    return lambda dataset, captures: change_column(dataset, captures, column, change)
+
+
+def black_off_by(levels_dn):
+    return stated("black_dn", lambda black: np.add(black, levels_dn).tolist())
+
+
+def white_times(factor):
+    return stated("white_dn", lambda white: round((white + 1) * factor) - 1)
+
+
+def light_times(column, gains):
+    return stated(column, lambda light: np.multiply(light, gains).tolist())

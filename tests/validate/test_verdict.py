@@ -1,0 +1,156 @@
+"""Sound data passes, the training tells, and the command reports."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from ispw_tools.cli import main
+from ispw_tools.crops.build import build_crops
+from ispw_tools.dataset.png import write_png
+from ispw_tools.errors import UsageError
+from ispw_tools.validate import verdict as module
+from ispw_tools.validate.selection import select
+from ispw_tools.validate.verdict import validate
+from tests.validate import planting as plant
+
+
+@pytest.fixture(autouse=True)
+def few_steps(monkeypatch):
+    monkeypatch.setattr(module, "_STEPS", {"full": 6, "short": 6})
+
+
+def command(capsys, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(["validate", *map(str, arguments)])
+    return stop.value.code, capsys.readouterr()
+
+
+def keep_only(dataset, captures):
+    dataset.write_rows("labels" if dataset.kind == "night" else "crops", plant.sample_rows(dataset, captures))
+
+
+@pytest.mark.parametrize("kind", ["crops", "night"])
+@pytest.mark.parametrize("kept", [slice(None), slice(0, 1), slice(1, 2), slice(2, 4)])
+def test_sound_data_passes_however_little(request, kind, kept):
+    dataset = request.getfixturevalue(kind)
+    captures = plant.capture_ids(dataset)[kept]
+    keep_only(dataset, captures)
+    verdict = validate(dataset.root, training="none", jobs=1)
+    assert verdict.sound and verdict.captures == (len(captures), len(captures))
+
+
+def test_the_real_pairs_pass(real_data, tmp_path):
+    pairs = real_data / "real-pairs"
+    build_crops(pairs / "raw", pairs / "dslr", tmp_path / "ds", size=256, stride=256, jobs=1, progress=False)
+    verdict = validate(tmp_path / "ds", training="none")
+    assert verdict.sound and verdict.captures == (4, 4)
+
+
+@pytest.mark.parametrize("kind", ["crops", "night"])
+def test_one_capture_can_be_learned_from(request, kind, monkeypatch):
+    monkeypatch.setitem(module._STEPS, "full", 40 if kind == "night" else 16)
+    dataset = request.getfixturevalue(kind)
+    keep_only(dataset, plant.capture_ids(dataset)[:1])
+    verdict = validate(dataset.root)
+    assert verdict.learning.learned and not verdict.learning.held_out
+    assert verdict.headline == "This dataset is sound, and can be learned from."
+
+
+@pytest.mark.parametrize(("training", "learned"), [("full", False), ("short", None)])
+def test_nothing_is_learned_from_targets_of_noise(crops, training, learned):
+    rng = np.random.default_rng(0)
+    plant.change_pictures(
+        crops,
+        plant.capture_ids(crops),
+        "target_path",
+        lambda old: rng.integers(256, size=old.shape, dtype=np.uint8),
+    )
+    verdict = validate(crops.root, training=training)
+    assert verdict.learning.learned is learned and not verdict.sound
+
+
+def test_frames_without_targets_are_scored_on_their_lights(night):
+    plant.change_column(night, plant.capture_ids(night), "target_path", lambda path: None)
+    verdict = validate(night.root, training="short", jobs=1)
+    assert verdict.sound and [score.name for score in verdict.learning.scores] == ["illuminant error"]
+
+
+def test_a_training_that_runs_out_of_time_is_no_fault(crops, monkeypatch):
+    monkeypatch.setattr(module, "_TRAINING_END_S", 0)
+    verdict = validate(crops.root)
+    assert verdict.sound and verdict.learning.learned is None and "untested" in verdict.headline
+
+
+def test_a_large_dataset_is_sampled_evenly(crops):
+    template = plant.sample_rows(crops, plant.capture_ids(crops))[0]
+    rows = (template | {"crop_id": f"{n}", "capture_id": f"c{n % 50}"} for n in range(20_000))
+    crops.write_rows("crops", rows)
+    selection = select(crops, 500)
+    assert (selection.captures, selection.samples) == (50, 20_000)
+    assert [len(shot.samples) for shot in selection.shots] == [10] * 50
+    assert all({sample.capture for sample in shot.samples} == {shot.capture} for shot in selection.shots)
+    assert len(select(crops, 40).shots) == 10
+
+
+def test_damaged_files_are_named_and_the_rest_is_checked(crops):
+    ids = plant.capture_ids(crops)
+    first, second, third = (plant.sample_rows(crops, [capture])[0] for capture in ids[:3])
+    crops.file(first["raw_path"]).unlink()
+    crops.file(second["target_path"]).write_bytes(b"not a picture")
+    write_png(crops.file(third["target_path"]), np.zeros((10, 10), np.uint8))
+    plant.change_pictures(crops, ids[3:], "target_path", plant.swapped)
+    assert validate(crops.root, training="none").faults == {
+        "unreadable": ids[:3],
+        "swapped_red_blue": ids[3:],
+    }
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("column", ["raw_path", "target_path"])
+@pytest.mark.parametrize("value", [0, 255])
+def test_blank_pictures_are_a_fault(crops, column, value):
+    captures = plant.capture_ids(crops)[:1]
+    plant.change_pictures(crops, captures, column, lambda picture: np.full_like(picture, value))
+    assert set(map(tuple, validate(crops.root, training="none").faults.values())) == {tuple(captures)}
+
+
+def test_command_prints_words_or_json_and_escapes_names(crops, capsys, tmp_path):
+    assert command(capsys, crops.root, "--training", "none")[0] == 0
+    captures = plant.capture_ids(crops)[:1]
+    plant.change_column(crops, captures, "raw_source", lambda name: "<script>.dng")
+    plant.change_pictures(crops, captures, "target_path", plant.moved(3, 0))
+
+    status, printed = command(capsys, crops.root, "--training", "none")
+    assert status == 1 and "<script>.dng: The target lies +3." in printed.out
+    status, printed = command(
+        capsys, crops.root, "--training", "none", "--json", "--report", tmp_path / "v.html"
+    )
+    found = json.loads(printed.out)
+    assert (
+        status == 1 and not found["sound"] and found["faults"][0]["captures"][0]["capture_id"] == captures[0]
+    )
+    page = (tmp_path / "v.html").read_text("utf-8")
+    assert "&lt;script&gt;.dng" in page and "<script>" not in page and "data:image/jpeg" in page
+
+
+def test_wrong_calls(crops, night, tmp_path):
+    with pytest.raises(UsageError, match=r"ends in \.html"):
+        validate(crops.root, report=crops.root / "dataset.json")
+    crops.write_rows("crops", [])
+    with pytest.raises(UsageError, match="no kept crops"):
+        validate(crops.root)
+    night.manifest_path("labels").unlink()
+    with pytest.raises(UsageError, match="night render"):
+        validate(night.root)
+
+
+def test_the_checks_need_no_camera_library_and_no_torch(sound_crops, sound_night, tmp_path):
+    script = (
+        "import sys; sys.modules.update(rawpy=None, exifread=None, torch=None)\n"
+        "from ispw_tools.validate.verdict import validate\n"
+        "assert all(validate(path, training='none', report=sys.argv[1], jobs=1).sound for path in sys.argv[2:])"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "v.html", sound_crops, sound_night], check=True)
