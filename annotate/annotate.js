@@ -25,10 +25,13 @@ class Page {
 
   constructor(annotator, facts) {
     Object.assign(this, { annotator, facts, frames: facts.frames });
-    for (const frame of this.frames) frame.progress = { state: frame.done ? "marked" : "unmarked", others: 0 };
+    for (const frame of this.frames)
+      frame.progress = { state: frame.done ? "marked" : "unmarked", others: 0 };
     this.ledger = new Ledger((...decision) => this.#describe(...decision));
     this.ledger.author = annotator;
-    this.viewer = new Viewer($("stage"), $("picture"), facts.most_window_pixels, (...fault) => this.#failed(...fault));
+    this.viewer = new Viewer($("stage"), $("picture"), facts.picture_limits, (...fault) =>
+      this.#failed(...fault),
+    );
     this.steps = { mark: new Marking(this), finish: new Finishing(this), settle: new Settling(this) };
     this.strip = new Strip($("strip"), this.frames, (frame) => this.open(frame));
     this.#bindControls();
@@ -44,7 +47,10 @@ class Page {
     const [mode, id] = location.hash.slice(1).split("/");
     const asked = this.frames.find((frame) => frame.id === id);
     if (mode === "settle") await this.#poll();
-    this.open(asked ?? this.frames.find((frame) => !frame.done) ?? this.frames[0], Object.hasOwn(this.steps, mode) ? mode : "mark");
+    this.open(
+      asked ?? this.frames.find((frame) => !frame.done) ?? this.frames[0],
+      Object.hasOwn(this.steps, mode) ? mode : "mark",
+    );
     this.ledger.start();
     this.#poll();
     setInterval(() => document.hidden || this.#poll(), POLL_MS);
@@ -150,7 +156,13 @@ class Page {
     };
     const mosaic = (other) => step.warm?.(other);
     const [next, previous] = [this.neighbour(1), this.neighbour(-1)];
-    const tasks = [[picture, frame], [picture, next], [mosaic, frame], [mosaic, next], [picture, previous]];
+    const tasks = [
+      [picture, frame],
+      [picture, next],
+      [mosaic, frame],
+      [mosaic, next],
+      [picture, previous],
+    ];
     for (const [task, other] of tasks) {
       if (frame !== this.frame || step !== this.step) return;
       // A frame that cannot be read says so when it is opened.
@@ -182,7 +194,7 @@ class Page {
     const disputes = this.frames.filter((frame) => frame.progress.disputed).length;
     const verb = { mark: "done", finish: "finished", settle: "settled" }[this.mode];
     Object.assign($("progress"), { max: due.length || 1, value: done });
-    $("progress-text").textContent = `${done} of ${due.length} ${verb}`;
+    $("progress-text").textContent = due.length ? `${done} of ${due.length} ${verb}` : "";
     $("disputes").textContent = disputes || "";
     $("frame-name").textContent = $("frame-name").title = this.frame.name;
     $("frame-number").textContent = `${this.frames.indexOf(this.frame) + 1} / ${this.frames.length}`;
@@ -207,9 +219,12 @@ class Page {
   #describe(kind, key, value) {
     const name = this.frames.find((frame) => key.startsWith(frame.id))?.name ?? "a frame";
     if (kind === "sliders") return [`The finish of ${name}`, value ? describeSliders(value) : "automatic"];
-    if (kind === "settlement") return [`The choice for ${name}`, value === null ? "not settled" : `${value}'s mark`];
+    if (kind === "settlement")
+      return [`The choice for ${name}`, value === null ? "not settled" : `${value}'s mark`];
     const places = value?.boxes.map(([x, y]) => `(${x}, ${y})`).join(", ");
-    const words = value?.skip ? `skipped: ${value.skip}` : value && `${count(value.boxes.length, "box", "boxes")} at ${places}`;
+    const words = value?.skip
+      ? `skipped (${value.skip})`
+      : value && `${count(value.boxes.length, "box", "boxes")} at ${places}`;
     return [`Your mark on ${name}`, words ?? "no mark"];
   }
 
@@ -232,12 +247,19 @@ class Page {
   #listen() {
     const { ledger, viewer } = this;
     ledger.addEventListener("change", ({ detail: place }) => {
-      if (place && (place.frame !== this.frame || place.mode !== this.mode)) this.open(place.frame, place.mode);
+      if (place && (place.frame !== this.frame || place.mode !== this.mode))
+        this.open(place.frame, place.mode);
       else this.update();
     });
-    ledger.addEventListener("saved", () => {
+    const catchUp = () => {
       this.#poll();
       if (this.step.fetch) this.#reload();
+    };
+    let catchUpTimer;
+    // Not at once, or these requests would hold up the picture that the change is waiting for.
+    ledger.addEventListener("saved", () => {
+      clearTimeout(catchUpTimer);
+      catchUpTimer = setTimeout(catchUp, 250);
     });
     const refresh = () => {
       this.#prepared = null;
@@ -275,22 +297,58 @@ class Page {
 
   #bindKeys() {
     const { viewer } = this;
-    const own = (mode) => this.steps[mode].shortcuts.map((each) => ({ ...each, when: () => this.mode === mode }));
-    const pans = [[80, 0], [-80, 0], [0, 80], [0, -80]];
+    const own = (mode) =>
+      this.steps[mode].shortcuts.map((each) => ({ ...each, when: () => this.mode === mode }));
+    const pans = [
+      [80, 0],
+      [-80, 0],
+      [0, 80],
+      [0, -80],
+    ];
     bindKeys({
       "Getting through the set": [
-        { keys: ["ArrowLeft", "ArrowRight"], does: "Previous or next frame", repeats: true, run: (next) => this.open(this.neighbour(next ? 1 : -1)) },
+        {
+          keys: ["ArrowLeft", "ArrowRight"],
+          does: "Previous or next frame",
+          repeats: true,
+          run: (next) => this.open(this.neighbour(next ? 1 : -1)),
+        },
         { keys: ["Enter"], does: "Done: go to the next frame to do", run: () => this.#confirm() },
         { keys: ["N"], does: "Next frame to do, changing nothing", run: () => this.nextToDo() },
-        { keys: ["Shift+N"], does: "Next frame that nobody has marked", when: () => this.mode === "mark", run: () => this.nextToDo(true) },
-        { keys: ["M", "F", "X"], does: "Mark, Finish or Settle", run: (index) => this.#enterStep(Object.keys(this.steps)[index]) },
+        {
+          keys: ["Shift+N"],
+          does: "Next frame that nobody has marked",
+          when: () => this.mode === "mark",
+          run: () => this.nextToDo(true),
+        },
+        {
+          keys: ["M", "F", "X"],
+          does: "Mark, Finish or Settle",
+          run: (index) => this.#enterStep(Object.keys(this.steps)[index]),
+        },
         ...commonKeys(this.ledger),
       ],
       Looking: [
         { keys: ["Z"], does: "Real pixels, or the whole frame", run: () => this.#toggleZoom() },
-        { keys: ["-", "+", "="], shown: ["Wheel", "−", "+"], does: "Zoom", repeats: true, run: (index) => viewer.zoomBy(index ? 1.5 : 1 / 1.5) },
-        { keys: ["Space"], shown: ["Space+Drag"], does: "Pan, as does the right button", run: () => $("stage").classList.toggle("panning", (viewer.panning = true)) },
-        { keys: ["J", "L", "I", "K"], does: "Pan left, right, up, down", repeats: true, run: (index) => viewer.panBy(...pans[index]) },
+        {
+          keys: ["-", "+", "="],
+          shown: ["Wheel", "−", "+"],
+          does: "Zoom",
+          repeats: true,
+          run: (index) => viewer.zoomBy(index ? 1.5 : 1 / 1.5),
+        },
+        {
+          keys: ["Space"],
+          shown: ["Space+Drag"],
+          does: "Pan, as does the right button",
+          run: () => $("stage").classList.toggle("panning", (viewer.panning = true)),
+        },
+        {
+          keys: ["J", "L", "I", "K"],
+          does: "Pan left, right, up, down",
+          repeats: true,
+          run: (index) => viewer.panBy(...pans[index]),
+        },
         { keys: ["C"], does: "Show burnt-out areas", run: () => this.#toggleClipped() },
       ],
       Marking: own("mark"),

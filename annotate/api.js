@@ -2,33 +2,33 @@
 
 /** `away` means that the same request may succeed later. */
 export class Refusal extends Error {
-  constructor(status, answer) {
-    super(answer.detail);
+  constructor(status, message) {
+    super(message);
     this.status = status;
-    this.answer = answer;
     this.away = status === 0 || status === 401 || status >= 500;
   }
 }
 
 export const dataset = await (await fetch("/api/dataset")).json();
 
-/** GET, or POST if there is a `body`. */
-export async function request(path, { query = {}, body, signal } = {}) {
+/** GET, or POST if there is a `body`. The answer is read as `form`: "json", "blob" or "arrayBuffer". */
+export async function request(form, path, { query = {}, body, signal } = {}) {
   const headers = { "X-Dataset": dataset.key, "Content-Type": "application/json" };
   const options = body === undefined ? {} : { method: "POST", body: JSON.stringify(body) };
   let response, content;
   try {
     response = await fetch(`/api/${path}?${new URLSearchParams(query)}`, { headers, signal, ...options });
-    content = await response.blob();
+    content = await response[response.ok ? form : "text"]();
   } catch {
-    throw new Refusal(0, { detail: "The server does not answer." });
+    throw new Refusal(0, "The server does not answer.");
   }
   if (response.ok) return content;
-  const explained = content.type === "application/json";
-  const fault = { detail: "The server met a fault. Its terminal says more." };
-  throw new Refusal(response.status, explained ? JSON.parse(await content.text()) : fault);
+  throw new Refusal(
+    response.status,
+    response.status === 500 ? "The server met a fault. Its terminal says more." : content,
+  );
 }
 
-export const json = async (path, options) => JSON.parse(await (await request(path, options)).text());
+export const json = (path, options) => request("json", path, options);
 
-export const bitmap = async (path, options) => createImageBitmap(await request(path, options));
+export const bitmap = async (path, options) => createImageBitmap(await request("blob", path, options));

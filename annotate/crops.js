@@ -14,7 +14,8 @@ const REASONS = {
   held_out: "Held out",
 };
 
-export const reasonInWords = (reason) => REASONS[reason] ?? reason[0].toUpperCase() + reason.slice(1).replaceAll("_", " ");
+export const reasonInWords = (reason) =>
+  REASONS[reason] ?? reason[0].toUpperCase() + reason.slice(1).replaceAll("_", " ");
 
 export const cropPicture = (row, part, more = {}) =>
   bitmap("crops/picture", { query: { crop: row.crop_id, number: row.number, part, ...more } });
@@ -26,7 +27,11 @@ export function verdict(row, ledger) {
   if (row.locked) return outcome(false, reasonInWords(row.unreviewed_reason), false);
   if (own !== null) return outcome(own, own ? "✓ Kept" : "✕ Rejected", true);
   if (ledger.value("review", row.capture_id) === false) return outcome(false, "✕ Capture rejected", true);
-  return outcome(!row.unreviewed_reason, row.unreviewed_reason ? reasonInWords(row.unreviewed_reason) : "", false);
+  return outcome(
+    !row.unreviewed_reason,
+    row.unreviewed_reason ? reasonInWords(row.unreviewed_reason) : "",
+    false,
+  );
 }
 
 /** One answer to a query. Its order stays as it is while its crops are reviewed. */
@@ -37,7 +42,7 @@ export class CropList {
 
   static async find(query, ledger) {
     const list = new CropList();
-    list.#numbers = new Uint32Array(await (await request("crops/order", { body: query })).arrayBuffer());
+    list.#numbers = new Uint32Array(await request("arrayBuffer", "crops/order", { body: query }));
     list.#ledger = ledger;
     return list;
   }

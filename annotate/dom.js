@@ -11,7 +11,8 @@ export function make(tag, properties = {}, ...children) {
 
 export const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 
-export const count = (number, one, many = `${one}s`) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
+export const count = (number, one, many = `${one}s`) =>
+  `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
 
 export const signed = (number, digits = 0) =>
   `${number > 0 ? "+" : number < 0 ? "−" : ""}${Math.abs(number).toFixed(digits)}`;

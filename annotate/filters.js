@@ -20,7 +20,14 @@ export class Filters {
     for (const { id, name } of choices.captures) $("capture-filter").append(new Option(name, id));
     $("capture-filter").hidden = !choices.captures.length;
     for (const [measure, [name]] of Object.entries(RANGES)) {
-      const input = (end) => make("input", { id: `${measure}-${end}`, type: "number", step: "any", placeholder: end, ariaLabel: `${name} ${end}` });
+      const input = (end) =>
+        make("input", {
+          id: `${measure}-${end}`,
+          type: "number",
+          step: "any",
+          placeholder: end,
+          ariaLabel: `${name} ${end}`,
+        });
       this.#ranges[measure] = [input("from"), input("to")];
       $("ranges").append(make("span", {}, name), ...this.#ranges[measure]);
     }
@@ -56,7 +63,8 @@ export class Filters {
 
   /** What the server's order route takes. */
   query() {
-    const bounds = (measure) => this.#ranges[measure].map(({ value }) => (value ? value / RANGES[measure][1] : null));
+    const bounds = (measure) =>
+      this.#ranges[measure].map(({ value }) => (value ? value / RANGES[measure][1] : null));
     const ranges = Object.keys(RANGES).map((measure) => [measure, bounds(measure)]);
     const limited = ranges.filter(([, ends]) => ends.some((end) => end !== null));
     $("limited").textContent = limited.length || "";

@@ -10,7 +10,9 @@ const title = (name) => name[0].toUpperCase() + name.slice(1);
 const shown = (name, value) => signed(value, name === "exposure" ? 2 : 0);
 
 export const describeSliders = (sliders) =>
-  Object.keys(KEYS).map((name) => `${name} ${shown(name, sliders[name])}`).join(", ");
+  Object.keys(KEYS)
+    .map((name) => `${name} ${shown(name, sliders[name])}`)
+    .join(", ");
 
 export class Finishing {
   #before = false;
@@ -22,10 +24,17 @@ export class Finishing {
   constructor(page) {
     this.page = page;
     for (const [name, limit] of Object.entries(page.facts.slider_limits)) {
-      const input = make("input", { id: name, type: "range", min: -limit, max: limit, step: limit > 10 ? 1 : 0.01 });
+      const input = make("input", {
+        id: name,
+        type: "range",
+        min: -limit,
+        max: limit,
+        step: limit > 10 ? 1 : 0.01,
+      });
       const output = make("output");
       input.oninput = () => this.#drag(name, Number(input.value));
       input.onchange = () => this.#set(name, Number(input.value));
+      input.onblur = () => (this.#draft = null); // a drag that ends where it began fires no change
       input.ondblclick = () => this.#set(name, this.#own?.automatic[name]);
       this.#controls[name] = { input, output, limit };
       const label = make("span", {}, title(name), " ", make("kbd", {}, KEYS[name]));
@@ -36,7 +45,9 @@ export class Finishing {
     $("copy").onclick = () => this.#copyPrevious();
     $("automatic").onclick = () => this.#save(null);
     $("accept").onclick = () => this.confirm();
-    page.viewer.addEventListener("shown", () => page.step === this && this.#drawHistogram());
+    for (const type of ["shown", "whole"]) {
+      page.viewer.addEventListener(type, () => page.step === this && this.#drawHistogram());
+    }
   }
 
   get shortcuts() {
@@ -44,7 +55,8 @@ export class Finishing {
       keys: [key, `Shift+${key}`],
       does: `${title(name)} up, down`,
       repeats: true,
-      run: (down) => this.#set(name, this.#sliders()?.[name] + (down ? -1 : 1) * (name === "exposure" ? 0.1 : 5)),
+      run: (down) =>
+        this.#set(name, this.#sliders()?.[name] + (down ? -1 : 1) * (name === "exposure" ? 0.1 : 5)),
     });
     return [
       ...Object.entries(KEYS).map(slider),
@@ -106,8 +118,11 @@ export class Finishing {
 
   #note() {
     if (this.#own?.state === "skipped") return "This frame is skipped, so it gets no finished picture.";
-    if (this.#own?.labelled === false) return "This frame has no usable mark yet, so its colour here is only a guess.";
-    return this.#own?.edited ? "This frame was finished in a photo editor. Moving a slider replaces that picture." : "";
+    if (this.#own?.labelled === false)
+      return "This frame has no usable mark yet, so its colour here is only a guess.";
+    return this.#own?.edited
+      ? "This frame was finished in a photo editor. Moving a slider replaces that picture."
+      : "";
   }
 
   #sliders(frame = this.page.frame) {

@@ -80,7 +80,10 @@ export class Grid {
     if (!this.#list) return;
     const [[across, down], offset, { columns, element }] = [this.#pitch, this.#offset(), this];
     const first = Math.max(0, Math.floor(offset / down) - 1) * columns;
-    const end = Math.min(this.#list.length, (Math.ceil((offset + element.clientHeight) / down) + 1) * columns);
+    const end = Math.min(
+      this.#list.length,
+      (Math.ceil((offset + element.clientHeight) / down) + 1) * columns,
+    );
     for (const [position, tile] of this.#tiles) {
       if (position >= first && position < end) continue;
       tile.element.remove();
@@ -95,7 +98,11 @@ export class Grid {
   }
 
   #add(position) {
-    const parts = { canvas: make("canvas"), pill: make("span"), caption: make("span", { className: "caption" }) };
+    const parts = {
+      canvas: make("canvas"),
+      pill: make("span"),
+      caption: make("span", { className: "caption" }),
+    };
     const element = make("div", { className: "tile", role: "option" }, ...Object.values(parts));
     element.onclick = (event) => this.page.pick(position, event);
     element.ondblclick = () => this.page.enlarge();
@@ -142,7 +149,7 @@ export class Grid {
   /** A crop without files gets its blurry part of the frame's preview, until it has been cut. */
   #quickLoaders = Array.from({ length: QUICK_LOADERS }, () =>
     serially(async () => {
-      for (let tile; (tile = this.#waiting("quick")[0]); ) {
+      for (let tile; (tile = this.#waiting("quick")[0]);) {
         await this.#paint(tile, tile.row.stored ? this.part : "rough");
         if (tile.row.stored) continue;
         tile.wants = "cut";
@@ -152,7 +159,7 @@ export class Grid {
   );
 
   #cutLoader = serially(async () => {
-    for (let tiles; (tiles = this.#waiting("cut")).length; ) {
+    for (let tiles; (tiles = this.#waiting("cut")).length;) {
       // Reading a photo is the slow part, so all that come from one go together.
       const tile = tiles.find(({ row }) => row.target_source === this.#lastCut) ?? tiles[0];
       this.#lastCut = tile.row.target_source;
@@ -164,7 +171,8 @@ export class Grid {
     const { row, canvas, element } = tile;
     tile.wants = null;
     try {
-      const start = () => cropPicture(row, part, { longest_px: Math.round(160 * Math.min(devicePixelRatio, 2)) });
+      const start = () =>
+        cropPicture(row, part, { longest_px: Math.round(160 * Math.min(devicePixelRatio, 2)) });
       const image = await this.#pictures.fetch(`${part}/${row.crop_id}`, start);
       Object.assign(canvas, { width: image.width, height: image.height });
       canvas.getContext("2d").drawImage(image, 0, 0);

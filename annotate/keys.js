@@ -42,7 +42,8 @@ export function bindKeys(groups) {
   addEventListener("click", (event) => event.detail && event.target.closest("button, [type=range]")?.blur());
 
   const row = ({ keys, shown, does }) => [make("dt", {}, ...(shown ?? keys).map(cap)), make("dd", {}, does)];
-  const section = ([title, list]) => make("section", {}, make("h3", {}, title), make("dl", {}, ...list.flatMap(row)));
+  const section = ([title, list]) =>
+    make("section", {}, make("h3", {}, title), make("dl", {}, ...list.flatMap(row)));
   $("key-list").append(...Object.entries(groups).map(section));
   $("show-keys").onclick = () => $("keys").showModal();
 }

@@ -61,7 +61,12 @@ export class Ledger extends EventTarget {
     const keys = Object.keys(values).filter((key) => !same(values[key], this.value(kind, key)));
     if (!keys.length) return;
     const pick = (valueOf) => Object.fromEntries(keys.map((key) => [key, valueOf(key)]));
-    const step = { kind, place, before: pick((key) => this.value(kind, key)), after: pick((key) => values[key]) };
+    const step = {
+      kind,
+      place,
+      before: pick((key) => this.value(kind, key)),
+      after: pick((key) => values[key]),
+    };
     this.#undo.push(step);
     this.#redo = [];
     this.#enqueue(kind, step.after);
@@ -158,11 +163,14 @@ export class Ledger extends EventTarget {
       const options = { body: change, signal: AbortSignal.timeout(PATIENCE_MS) };
       const { revisions } = await json(`decisions/${change.kind}`, options);
       this.#drop(change);
-      const stored = Object.entries(revisions).map(([key, revision]) => [key, { value: change.values[key], revision }]);
+      const stored = Object.entries(revisions).map(([key, revision]) => [
+        key,
+        { value: change.values[key], revision },
+      ]);
       this.#rebase(change.kind, stored);
     } catch (error) {
       if (error.away) throw error;
-      if (error.status === 409) await this.#resolve(change, error.answer.theirs);
+      if (error.status === 409) await this.#resolve(change, JSON.parse(error.message));
       else await this.#abandon(change, error.message);
       this.#announce("change");
     }
@@ -173,8 +181,10 @@ export class Ledger extends EventTarget {
   #rebase(kind, decisions) {
     const waiting = this.#queue.filter((change) => change.kind === kind);
     for (const [key, decision] of decisions) {
-      if (decision.revision >= this.#standing(kind, key).revision) this.#known.set(`${kind}/${key}`, decision);
-      for (const change of waiting) if (Object.hasOwn(change.values, key)) change.based_on[key] = decision.revision;
+      if (decision.revision >= this.#standing(kind, key).revision)
+        this.#known.set(`${kind}/${key}`, decision);
+      for (const change of waiting)
+        if (Object.hasOwn(change.values, key)) change.based_on[key] = decision.revision;
     }
     for (const change of waiting) this.#store(change);
   }
@@ -207,7 +217,11 @@ export class Ledger extends EventTarget {
     const more = clashes.length > 1 ? ` So were ${count(clashes.length - 1, "other")}.` : "";
     const choice = await notice(
       "Changed in two places",
-      [`${subject} was changed ${where} since you loaded it.${more}`, `There: ${other}`, `Here: ${mine}`],
+      [
+        `${subject} was changed ${where} since you loaded it.${more}`,
+        `The other version: ${other}`,
+        `Yours: ${mine}`,
+      ],
       { theirs: "Use the other", mine: "Keep mine" },
     );
     return choice === "mine";
@@ -228,7 +242,11 @@ export class Ledger extends EventTarget {
     const waiting = this.#queue.length;
     const state = this.#trouble ? "away" : waiting ? "saving" : "saved";
     $("status").dataset.state = state;
-    $("status").textContent = { saved: "Saved", saving: "Saving…", away: waiting ? "Not saved yet" : "Offline" }[state];
+    $("status").textContent = {
+      saved: "Saved",
+      saving: "Saving…",
+      away: waiting ? "Not saved yet" : "Offline",
+    }[state];
     $("banner").hidden = !this.#trouble;
     $("banner").textContent = waiting
       ? `${this.#trouble} ${count(waiting, "change is", "changes are")} kept in this browser and will be saved as soon as possible.`

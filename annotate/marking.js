@@ -5,7 +5,12 @@ import { BoxLayer, between, moved } from "./boxes.js";
 import { $, Recent, ask, make, press, same, signed, toast } from "./dom.js";
 
 const SUGGESTION_KEYS = ["1", "2", "3"];
-const PROBLEM_TITLES = { too_small: "Too small", clipped: "Burnt out", too_dark: "Too dark", uneven: "Uneven" };
+const PROBLEM_TITLES = {
+  too_small: "Too small",
+  clipped: "Burnt out",
+  too_dark: "Too dark",
+  uneven: "Uneven",
+};
 const UNMEASURED = { light: null, patches: [] };
 const NO_BOXES = [];
 
@@ -17,9 +22,14 @@ function quality(patch) {
   if (!patch) return verdict("", "Not measured yet", "");
   if (patch.problem) return verdict("bad", PROBLEM_TITLES[patch.problem] ?? "Not usable", patch.reason);
   if (patch.unlike_lamps_deg > 10) {
-    return verdict("fair", "Is it really neutral?", "No usual lamp has this colour. It counts, so check the surface.");
+    return verdict(
+      "fair",
+      "Is it really neutral?",
+      "No usual lamp has this colour. It counts, so check the surface.",
+    );
   }
-  if (patch.uncertainty_deg > 0.75) return verdict("fair", "Usable, but noisy", "A larger or brighter patch is surer.");
+  if (patch.uncertainty_deg > 0.75)
+    return verdict("fair", "Usable, but noisy", "A larger or brighter patch is surer.");
   if (patch.unevenness_deg > 1.5) return verdict("fair", "Usable, but uneven", "A plainer patch is surer.");
   const error = degrees(Math.max(patch.uncertainty_deg, 0.1));
   return verdict("good", "Good", `Brightness ${(100 * patch.level).toPrecision(2)}% · noise ${error}`);
@@ -52,20 +62,50 @@ export class Marking {
   }
 
   get shortcuts() {
-    const steps = [[-1, 0], [1, 0], [0, -1], [0, 1]];
+    const steps = [
+      [-1, 0],
+      [1, 0],
+      [0, -1],
+      [0, 1],
+    ];
     const arrows = (held) => ["Left", "Right", "Up", "Down"].map((arrow) => `${held}+Arrow${arrow}`);
     return [
       { keys: ["Drag"], does: "Draw, move or resize a box" },
       { keys: SUGGESTION_KEYS, does: "Accept a suggested patch", run: (index) => this.#accept(index) },
       { keys: ["A"], does: "Add a box in the middle of the view", run: () => this.#addInMiddle() },
       { keys: ["T"], does: "Select the next box", run: () => this.#selectNext() },
-      { keys: arrows("Shift"), shown: ["Shift+Arrows"], does: "Move the box", repeats: true, run: (index) => this.#nudge(steps[index]) },
-      { keys: [",", "."], does: "Shrink or grow the box", repeats: true, run: (index) => this.#grow(index ? 1 : -1) },
-      { keys: ["Delete", "Backspace"], shown: ["Delete"], does: "Delete the box", run: () => this.#remove(this.#selected) },
+      {
+        keys: arrows("Shift"),
+        shown: ["Shift+Arrows"],
+        does: "Move the box",
+        repeats: true,
+        run: (index) => this.#nudge(steps[index]),
+      },
+      {
+        keys: [",", "."],
+        does: "Shrink or grow the box",
+        repeats: true,
+        run: (index) => this.#grow(index ? 1 : -1),
+      },
+      {
+        keys: ["Delete", "Backspace"],
+        shown: ["Delete"],
+        does: "Delete the box",
+        run: () => this.#remove(this.#selected),
+      },
       { keys: ["Escape"], does: "Cancel a drag", run: () => this.layer.cancel() },
       { keys: ["S"], does: "Skip the frame", run: () => this.#skip() },
-      { keys: ["G"], does: "Flip between gray world and the mark", run: () => this.#setGrayWorld(!this.grayWorld) },
-      { keys: ["D", "B"], does: "Darken or brighten the view", repeats: true, run: (index) => this.#brighten(this.brightenEv + index - 0.5) },
+      {
+        keys: ["G"],
+        does: "Flip between gray world and the mark",
+        run: () => this.#setGrayWorld(!this.grayWorld),
+      },
+      {
+        keys: ["D", "B"],
+        does: "Darken or brighten the view",
+        repeats: true,
+        run: (index) => this.#brighten(this.brightenEv + index - 0.5),
+      },
       { keys: ["U"], does: "Show or hide suggestions", run: () => this.#toggleSuggestions() },
     ];
   }
@@ -195,7 +235,11 @@ export class Marking {
 
   #patchRow(patch, index) {
     const { grade, title, words } = quality(patch);
-    const remove = make("button", { className: "quiet", title: "Delete this box", onclick: () => this.#remove(index) }, "×");
+    const remove = make(
+      "button",
+      { className: "quiet", title: "Delete this box", onclick: () => this.#remove(index) },
+      "×",
+    );
     remove.setAttribute("aria-label", `Delete box ${index + 1}`);
     return make(
       "li",
@@ -222,7 +266,8 @@ export class Marking {
   /** The suggestions by their keys, with null for one that a box already covers. */
   #offered() {
     if (!this.suggesting || this.#saved()?.skip) return [];
-    const overlap = (a, b) => [0, 1].every((axis) => a[axis] < b[axis] + b[axis + 2] && b[axis] < a[axis] + a[axis + 2]);
+    const overlap = (a, b) =>
+      [0, 1].every((axis) => a[axis] < b[axis] + b[axis + 2] && b[axis] < a[axis] + a[axis + 2]);
     const suggestions = this.#suggestions.get(this.page.frame) ?? [];
     return suggestions.map((box) => (this.boxes().some((own) => overlap(own, box)) ? null : box));
   }
@@ -230,7 +275,8 @@ export class Marking {
   #save(boxes, skip = null) {
     const { page } = this;
     if (!page.ledger.knows("mark", page.markKey(page.frame))) return;
-    if (boxes.length > page.facts.most_boxes) return toast(`A frame takes at most ${page.facts.most_boxes} boxes.`);
+    if (boxes.length > page.facts.most_boxes)
+      return toast(`A frame takes at most ${page.facts.most_boxes} boxes.`);
     this.grayWorld = false;
     page.decide("mark", page.markKey(page.frame), boxes.length || skip ? { boxes, skip } : null);
   }
@@ -248,7 +294,8 @@ export class Marking {
   #addInMiddle() {
     const { viewer, frame } = this.page;
     const { left, top, width, height } = viewer.stage.getBoundingClientRect();
-    const corner = (step) => viewer.locate({ clientX: left + width / 2 + step, clientY: top + height / 2 + step });
+    const corner = (step) =>
+      viewer.locate({ clientX: left + width / 2 + step, clientY: top + height / 2 + step });
     this.#add(between(corner(-20), corner(20), frame.size));
   }
 
@@ -268,7 +315,13 @@ export class Marking {
   }
 
   #nudge(direction) {
-    this.#reshape((box, step) => moved(box, direction.map((part) => part * step), this.page.frame.size));
+    this.#reshape((box, step) =>
+      moved(
+        box,
+        direction.map((part) => part * step),
+        this.page.frame.size,
+      ),
+    );
   }
 
   #grow(sign) {

@@ -67,7 +67,8 @@ export class Pair {
     $("verdict").textContent = reviewed ? words : kept ? "Kept, not reviewed" : `Rejected: ${words}`;
     $("crop-name").textContent = $("crop-name").title = row.capture_name ?? row.crop_id;
     $("capture").hidden = row.capture_id === null;
-    $("capture-label").textContent = ledger.value("review", row.capture_id) === false ? "Restore capture" : "Reject capture";
+    $("capture-label").textContent =
+      ledger.value("review", row.capture_id) === false ? "Restore capture" : "Reject capture";
     $("capture-key").textContent = ledger.value("review", row.capture_id) === false ? "⇧K" : "⇧R";
     for (const name of COMPARISONS) press($(`compare-${name}`), name === this.#comparison);
     $("mask").hidden = !row.masked;
@@ -89,7 +90,12 @@ export class Pair {
     const percent = (share) => `${Math.round(100 * share)}%`;
     const facts = [
       ["NCC", row.ncc, (ncc) => ncc.toFixed(2), row.ncc < limits.min_ncc],
-      ["Misalignment", row.misalignment_px, (px) => `${px.toFixed(2)} px`, row.misalignment_px > limits.max_misalignment],
+      [
+        "Misalignment",
+        row.misalignment_px,
+        (px) => `${px.toFixed(2)} px`,
+        row.misalignment_px > limits.max_misalignment,
+      ],
       ["Changed", row.changed_share, percent, row.changed_share > limits.max_changed],
       ["Clipped", row.clipped_share, percent, row.clipped_share > limits.max_clipped],
       ["Sharpness", row.sharpness, (value) => value.toFixed(1), row.sharpness < limits.min_sharpness],
@@ -97,7 +103,9 @@ export class Pair {
       ["Split", row.split, String],
     ];
     const line = ([name, value, words, beyond]) =>
-      value === null ? [] : [make("dt", {}, name), make("dd", { className: beyond ? "bad" : "" }, words(value))];
+      value === null
+        ? []
+        : [make("dt", {}, name), make("dd", { className: beyond ? "bad" : "" }, words(value))];
     $("facts").replaceChildren(...facts.flatMap(line));
   }
 
@@ -126,12 +134,16 @@ export class Pair {
     const more = this.#exposure === null ? {} : { exposure: this.#exposure };
     const fetched = (part) =>
       this.#pictures.fetch(JSON.stringify([row.crop_id, part, more]), () => cropPicture(row, part, more));
-    const parts = { flicker: ["raw", "target"], swipe: ["raw", "target"] }[this.#comparison] ?? [this.#comparison];
+    const parts = { flicker: ["raw", "target"], swipe: ["raw", "target"] }[this.#comparison] ?? [
+      this.#comparison,
+    ];
     if (this.#masked && row.masked) parts.push("mask");
     const place = this.#drawPlace(row);
     let problem = "";
     try {
-      const images = Object.fromEntries(await Promise.all(parts.map(async (part) => [part, await fetched(part)])));
+      const images = Object.fromEntries(
+        await Promise.all(parts.map(async (part) => [part, await fetched(part)])),
+      );
       this.#images = { ...images, mask: images.mask && tinted(images.mask) };
     } catch (error) {
       if (error.status === 0) this.ledger.report(error);
@@ -154,7 +166,10 @@ export class Pair {
     const { width, height } = frame;
     const context = Object.assign($("place"), { width, height }).getContext("2d");
     context.drawImage(frame, 0, 0);
-    for (const [strokeStyle, lineWidth] of [["#000", 9], ["#fff", 4]]) {
+    for (const [strokeStyle, lineWidth] of [
+      ["#000", 9],
+      ["#fff", 4],
+    ]) {
       Object.assign(context, { strokeStyle, lineWidth });
       context.strokeRect(...row.place.map((share, index) => share * (index % 2 ? height : width)));
     }
@@ -184,7 +199,8 @@ function tinted(mask) {
   const context = new OffscreenCanvas(mask.width, mask.height).getContext("2d");
   context.drawImage(mask, 0, 0);
   const pixels = context.getImageData(0, 0, mask.width, mask.height);
-  for (let at = 0; at < pixels.data.length; at += 4) pixels.data.set([255, 0, 96, (255 - pixels.data[at]) * 0.35], at);
+  for (let at = 0; at < pixels.data.length; at += 4)
+    pixels.data.set([255, 0, 96, (255 - pixels.data[at]) * 0.35], at);
   context.putImageData(pixels, 0, 0);
   return context.canvas;
 }

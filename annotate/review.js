@@ -12,7 +12,8 @@ import { COMPARISONS, Pair } from "./pair.js";
 const TILE_PARTS = ["target", "raw", "difference"];
 const POLL_MS = 700;
 
-const span = (from, to) => Array.from({ length: Math.abs(to - from) + 1 }, (_, step) => Math.min(from, to) + step);
+const span = (from, to) =>
+  Array.from({ length: Math.abs(to - from) + 1 }, (_, step) => Math.min(from, to) + step);
 
 class Page {
   list = null;
@@ -49,7 +50,8 @@ class Page {
     const most = this.choices.most_at_once;
     let position = clamp(wanted, 0, this.list.length - 1);
     if (shiftKey) {
-      if (Math.abs(position - this.#anchor) >= most) toast(`A selection holds at most ${count(most, "crop")}.`);
+      if (Math.abs(position - this.#anchor) >= most)
+        toast(`A selection holds at most ${count(most, "crop")}.`);
       position = clamp(position, this.#anchor - most + 1, this.#anchor + most - 1);
       this.selection = new Set(span(this.#anchor, position));
     } else if (ctrlKey || metaKey) {
@@ -95,7 +97,9 @@ class Page {
     const { length } = this.list;
     const selected = this.selection.size > 1 ? ` ${this.selection.size.toLocaleString("en")}` : "";
     $("nothing").hidden = length > 0;
-    $("shown").textContent = length ? `${(this.cursor + 1).toLocaleString("en")} of ${count(length, "crop")}` : "";
+    $("shown").textContent = length
+      ? `${(this.cursor + 1).toLocaleString("en")} of ${count(length, "crop")}`
+      : "";
     $("keep-label").textContent = `Keep${selected}`;
     $("reject-label").textContent = `Reject${selected}`;
     this.grid.render();
@@ -119,7 +123,10 @@ class Page {
     this.#withRows(positions, (rows, place) => {
       const open = rows.filter((row) => !row.locked);
       const locked = rows.length - open.length;
-      if (locked) toast(`${count(locked, "crop stays", "crops stay")} out: held out of the splits, or with faulty files.`);
+      if (locked)
+        toast(
+          `${count(locked, "crop stays", "crops stay")} out: held out of the splits, or with faulty files.`,
+        );
       this.ledger.change("review", Object.fromEntries(open.map((row) => [row.crop_id, value])), place);
     });
     if (value !== null) this.pick(Math.max(...positions) + 1);
@@ -143,10 +150,17 @@ class Page {
     clearTimeout(this.#pollTimer);
     try {
       const { total, kept, reviewed, reasons, applying, problem } = await json("crops/summary");
-      const [keptText, rejectedText, reviewedText] = [kept, total - kept, reviewed].map((n) => n.toLocaleString("en"));
+      const [keptText, rejectedText, reviewedText] = [kept, total - kept, reviewed].map((n) =>
+        n.toLocaleString("en"),
+      );
       $("counts").textContent = `${keptText} kept · ${rejectedText} rejected · ${reviewedText} reviewed`;
-      $("manifest").textContent = problem ? "Dataset not up to date" : applying ? "Updating the dataset…" : "Dataset up to date";
-      $("apply-problem").textContent = `Your reviews are saved, but not all are in the dataset yet. ${problem}`;
+      $("manifest").textContent = problem
+        ? "Dataset not up to date"
+        : applying
+          ? "Updating the dataset…"
+          : "Dataset up to date";
+      $("apply-problem").textContent =
+        `Your reviews are saved, but not all are in the dataset yet. ${problem}`;
       $("apply-problem").hidden = !problem;
       this.filters.offerReasons(reasons);
       if (applying) this.#pollTimer = setTimeout(this.#poll, POLL_MS);
@@ -211,21 +225,66 @@ class Page {
         ...commonKeys(this.ledger),
       ],
       Moving: [
-        { keys: arrows, shown: ["Arrows"], does: "Another crop", repeats: true, run: (index) => this.pick(step(index)) },
-        { keys: ["PageUp", "PageDown"], shown: ["PgUp", "PgDn"], does: "A screen up or down", repeats: true, run: (down) => this.pick(this.cursor + (down ? 1 : -1) * grid.columns * grid.rowsInView) },
-        { keys: ["Home", "End"], does: "The first or last crop", run: (last) => this.pick(last ? Infinity : 0) },
-        { keys: arrows.map((arrow) => `Shift+${arrow}`), shown: ["Shift+Arrows"], does: "Select, as do Shift or Ctrl and a click", repeats: true, run: (index) => this.pick(step(index), { shiftKey: true }) },
+        {
+          keys: arrows,
+          shown: ["Arrows"],
+          does: "Another crop",
+          repeats: true,
+          run: (index) => this.pick(step(index)),
+        },
+        {
+          keys: ["PageUp", "PageDown"],
+          shown: ["PgUp", "PgDn"],
+          does: "A screen up or down",
+          repeats: true,
+          run: (down) => this.pick(this.cursor + (down ? 1 : -1) * grid.columns * grid.rowsInView),
+        },
+        {
+          keys: ["Home", "End"],
+          does: "The first or last crop",
+          run: (last) => this.pick(last ? Infinity : 0),
+        },
+        {
+          keys: arrows.map((arrow) => `Shift+${arrow}`),
+          shown: ["Shift+Arrows"],
+          does: "Select, as do Shift or Ctrl and a click",
+          repeats: true,
+          run: (index) => this.pick(step(index), { shiftKey: true }),
+        },
         { keys: ["Ctrl+A"], does: "Select all", run: selectAll },
-        { keys: ["Escape"], does: "Select none, or back to the grid", run: () => (this.selection.size ? this.pick(this.cursor) : this.enlarge(false)) },
-        { keys: ["C"], does: "Only this capture, or all", when: () => pair.row?.capture_id, run: () => this.filters.toggleCapture(pair.row.capture_id) },
+        {
+          keys: ["Escape"],
+          does: "Select none, or back to the grid",
+          run: () => (this.selection.size ? this.pick(this.cursor) : this.enlarge(false)),
+        },
+        {
+          keys: ["C"],
+          does: "Only this capture, or all",
+          when: () => pair.row?.capture_id,
+          run: () => this.filters.toggleCapture(pair.row.capture_id),
+        },
       ],
       Looking: [
         { keys: ["Enter", "Space"], shown: ["Enter"], does: "Enlarge the pair", run: () => this.enlarge() },
-        { keys: [..."12345"], shown: ["1", "…", "5"], does: "Flicker, swipe, difference, target, RAW", run: (index) => pair.compare(COMPARISONS[index]) },
-        { keys: [",", "."], does: "Move the swipe, as does the mouse", repeats: true, run: (right) => pair.swipeBy(right ? 0.05 : -0.05) },
+        {
+          keys: [..."12345"],
+          shown: ["1", "…", "5"],
+          does: "Flicker, swipe, difference, target, RAW",
+          run: (index) => pair.compare(COMPARISONS[index]),
+        },
+        {
+          keys: [",", "."],
+          does: "Move the swipe, as does the mouse",
+          repeats: true,
+          run: (right) => pair.swipeBy(right ? 0.05 : -0.05),
+        },
         { keys: ["M"], does: "Show the mask", run: () => pair.toggleMask() },
         { keys: ["E"], does: "The next exposure", run: () => pair.nextExposure() },
-        { keys: ["G"], does: "Targets, RAWs or differences in the grid", run: () => this.#showPart(TILE_PARTS[(TILE_PARTS.indexOf(grid.part) + 1) % 3]) },
+        {
+          keys: ["G"],
+          does: "Targets, RAWs or differences in the grid",
+          run: () => this.#showPart(TILE_PARTS[(TILE_PARTS.indexOf(grid.part) + 1) % 3]),
+        },
       ],
     });
   }

@@ -18,7 +18,12 @@ export class Settling {
 
   get shortcuts() {
     return [
-      { keys: DIGITS, shown: ["1", "2", "…"], does: "See an annotator's result", run: (index) => this.#view(index) },
+      {
+        keys: DIGITS,
+        shown: ["1", "2", "…"],
+        does: "See an annotator's result",
+        run: (index) => this.#view(index),
+      },
       { keys: ["R"], does: "Reopen a settled frame", run: () => this.#choose(null) },
     ];
   }
@@ -33,7 +38,9 @@ export class Settling {
   }
 
   async fetch(frame) {
-    const facts = await json(`frames/${frame.id}`, { query: { annotator: this.page.annotator, everyone: true } });
+    const facts = await json(`frames/${frame.id}`, {
+      query: { annotator: this.page.annotator, everyone: true },
+    });
     this.#facts.set(frame, facts);
     this.page.ledger.learn("settlement", frame.id, facts.settlement);
   }
@@ -72,7 +79,9 @@ export class Settling {
     $("settle-label").textContent = `Use ${name}'s ${mark?.skip ? "skip" : "mark"}`;
     const apart = this.#facts.get(page.frame)?.disagreement_deg;
     $("disagreement").textContent =
-      apart > page.facts.disputed_deg ? `These marks differ by ${degrees(apart)}` : "Marked by one, skipped by another";
+      apart > page.facts.disputed_deg
+        ? `These marks differ by ${degrees(apart)}`
+        : "Marked by one, skipped by another";
     $("caption").textContent = mark?.light ? `Balanced by ${name}'s mark` : "Gray world (automatic guess)";
   }
 
@@ -96,7 +105,10 @@ export class Settling {
 
   #chosenIndex(frame) {
     const chosen = this.page.ledger.value("settlement", frame.id);
-    return Math.max(this.#team(frame).findIndex(([name]) => name === chosen), 0);
+    return Math.max(
+      this.#team(frame).findIndex(([name]) => name === chosen),
+      0,
+    );
   }
 
   #shownIndex() {

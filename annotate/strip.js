@@ -7,7 +7,8 @@ const STATES = { unmarked: "", marked: "✓ Marked", skipped: "Skipped", unusabl
 
 /** The badge's class and words. */
 function badge({ state, others, finished, disputed, settled, disagreement_deg: apart }, mode) {
-  if (mode === "settle") return settled ? ["good", "✓ Settled"] : ["fair", apart ? `${degrees(apart)} apart` : "Skip or mark"];
+  if (mode === "settle")
+    return settled ? ["good", "✓ Settled"] : ["fair", apart ? `${degrees(apart)} apart` : "Skip or mark"];
   if (finished && mode === "finish") return ["good", "✓ Finished"];
   if (state === "unmarked") return ["", others ? `${others} other${others > 1 ? "s" : ""}` : ""];
   if (disputed) return ["fair", "≠ Differs"];
@@ -40,7 +41,8 @@ export class Strip {
       pill.className = `pill ${grade}`;
       if (pill.textContent !== words) pill.textContent = words;
     }
-    if (current !== this.#current) this.#cards.get(current).scrollIntoView({ inline: "center", block: "nearest" });
+    if (current !== this.#current)
+      this.#cards.get(current).scrollIntoView({ inline: "center", block: "nearest" });
     this.#current = current;
   }
 }

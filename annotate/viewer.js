@@ -6,8 +6,9 @@ import { Recent, clamp, same, serially } from "./dom.js";
 const MOST_ZOOM = 8;
 const QUICK_WINDOW_PIXELS = 1_500_000; // a larger window is fetched after the small picture is shown
 const MARGIN_PX = 12;
+const SETTLE_MS = 150;
 
-/** Fires "view" when zoom or pan change, and "shown" when a new picture is on the canvas. */
+/** Fires "view" when zoom or pan change, "shown" when a new look is on the canvas, and "whole" if `base` follows. */
 export class Viewer extends EventTarget {
   frame = null;
   /** The whole frame, small: { frame, look, image }. */
@@ -21,9 +22,9 @@ export class Viewer extends EventTarget {
   #pictures = new Recent(12);
   #settleTimer;
 
-  constructor(stage, canvas, mostWindowPixels, onError) {
+  constructor(stage, canvas, limits, onError) {
     super();
-    Object.assign(this, { stage, canvas, mostWindowPixels, onError });
+    Object.assign(this, { stage, canvas, limits, onError });
     new ResizeObserver(() => this.#resize()).observe(stage);
     stage.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
     stage.addEventListener("pointerdown", (event) => this.#pan(event), { capture: true });
@@ -47,7 +48,7 @@ export class Viewer extends EventTarget {
   open(frame) {
     this.frame = frame;
     this.#look = null;
-    this.stage.classList.add("loading");
+    this.stage.classList.toggle("loading", !this.ready);
     this.fit();
   }
 
@@ -57,10 +58,12 @@ export class Viewer extends EventTarget {
     this.#refresh();
   }
 
-  /** The small picture, which stays in memory for a while. */
-  load(frame, look) {
-    const start = () => bitmap(`frames/${frame.id}/picture`, { body: look });
-    return this.#pictures.fetch(JSON.stringify([frame.id, look]), start);
+  /** The whole frame, by default as large as it is shown. It stays in memory for a while. */
+  load(frame, look, longest_px = this.#fittedPx(frame)) {
+    const body = { ...look, longest_px };
+    return this.#pictures.fetch(JSON.stringify([frame.id, body]), () =>
+      bitmap(`frames/${frame.id}/picture`, { body }),
+    );
   }
 
   /** Where a pointer event lies in the frame. */
@@ -81,17 +84,26 @@ export class Viewer extends EventTarget {
   /** Zoom about a point of the stage, by default its middle. */
   zoomBy(factor, pivot = this.#room().map((side) => side / 2)) {
     const scale = clamp(this.#scale * factor, this.#fitScale(), MOST_ZOOM);
-    this.#moveTo(scale, pivot.map((at, axis) => at - ((at - this.#corner[axis]) * scale) / this.#scale));
+    this.#moveTo(
+      scale,
+      pivot.map((at, axis) => at - ((at - this.#corner[axis]) * scale) / this.#scale),
+    );
   }
 
   /** Show real pixels round a point of the frame. */
   realPixels(point = this.frame.size.map((side) => side / 2)) {
     const scale = 1 / devicePixelRatio;
-    this.#moveTo(scale, this.#room().map((side, axis) => side / 2 - point[axis] * scale));
+    this.#moveTo(
+      scale,
+      this.#room().map((side, axis) => side / 2 - point[axis] * scale),
+    );
   }
 
   panBy(...steps) {
-    this.#moveTo(this.#scale, this.#corner.map((at, axis) => at + steps[axis]));
+    this.#moveTo(
+      this.#scale,
+      this.#corner.map((at, axis) => at + steps[axis]),
+    );
   }
 
   #room() {
@@ -103,9 +115,14 @@ export class Viewer extends EventTarget {
     return [event.clientX - left, event.clientY - top];
   }
 
-  #fitScale() {
-    const scales = this.#room().map((side, axis) => Math.max(side - 2 * MARGIN_PX, 1) / this.frame.size[axis]);
+  #fitScale(frame = this.frame) {
+    const scales = this.#room().map((side, axis) => Math.max(side - 2 * MARGIN_PX, 1) / frame.size[axis]);
     return Math.min(...scales, 1 / devicePixelRatio);
+  }
+
+  #fittedPx(frame) {
+    const shown = Math.max(...frame.size) * this.#fitScale(frame) * devicePixelRatio;
+    return clamp(Math.round(shown), 1, this.limits.small_px);
   }
 
   #moveTo(scale, corner) {
@@ -119,7 +136,7 @@ export class Viewer extends EventTarget {
     });
     this.#draw();
     this.dispatchEvent(new Event("view"));
-    this.#sharpenSoon();
+    this.#completeSoon();
   }
 
   #resize() {
@@ -147,73 +164,89 @@ export class Viewer extends EventTarget {
 
   /** The part of the frame that is in view, if the small picture is too coarse for it. */
   #window() {
-    if (!this.ready || this.base.image.width * 1.15 >= this.frame.size[0] * Math.min(this.zoom, 1)) return null;
-    const edge = (offset, axis) => clamp((offset - this.#corner[axis]) / this.#scale, 0, this.frame.size[axis]);
+    if (Math.max(...this.frame.size) * Math.min(this.zoom, 1) <= 1.1 * this.limits.small_px) return null;
+    const edge = (offset, axis) =>
+      clamp((offset - this.#corner[axis]) / this.#scale, 0, this.frame.size[axis]);
     const [x, y] = [0, 1].map((axis) => Math.floor(edge(0, axis)));
     const [right, bottom] = this.#room().map((side, axis) => Math.ceil(edge(side, axis)));
-    return (right - x) * (bottom - y) <= this.mostWindowPixels ? [x, y, right - x, bottom - y] : null;
+    return (right - x) * (bottom - y) <= this.limits.window_pixels ? [x, y, right - x, bottom - y] : null;
   }
 
-  async #fetchDetail(frame, look, window) {
+  async #fetchBase(frame, look) {
+    const longest = this.#fitted ? this.#fittedPx(frame) : this.limits.small_px;
+    return { frame, look, image: await this.load(frame, look, longest) };
+  }
+
+  async #fetchDetail(frame, look, window, lossless) {
     const longest_px = Math.ceil(Math.max(window[2], window[3]) * Math.min(this.zoom, 1));
-    const image = await bitmap(`frames/${frame.id}/picture`, { body: { ...look, window, longest_px } });
-    return { frame, look, window, image };
+    const image = await bitmap(`frames/${frame.id}/picture`, {
+      body: { ...look, window, longest_px, lossless },
+    });
+    return { look, window, lossless, image };
   }
 
+  /** Answer a new look by the one picture that covers the view soonest. */
   #refresh = serially(async () => {
     const [frame, look, window] = [this.frame, this.#look, this.#window()];
-    if (!look || (this.ready && same(look, this.base.look))) return;
-    // Swapping both at once spares the eye a blurred picture in between.
-    const quick = window && window[2] * window[3] <= QUICK_WINDOW_PIXELS;
+    if (!look || (this.ready && same(look, (this.#detail ?? this.base).look))) return;
     try {
-      const [image, detail] = await Promise.all([
-        this.load(frame, look),
-        quick ? this.#fetchDetail(frame, look, window) : null,
-      ]);
+      const quick = this.ready && window && window[2] * window[3] <= QUICK_WINDOW_PIXELS;
+      const picture = await (quick
+        ? this.#fetchDetail(frame, look, window, false)
+        : this.#fetchBase(frame, look));
       if (frame !== this.frame) return;
-      this.base = { frame, look, image };
-      this.#detail = detail;
+      [this.base, this.#detail] = quick ? [this.base, picture] : [picture, null];
     } catch (error) {
       return this.onError(error, frame);
     }
     this.stage.classList.remove("loading");
     this.#draw();
     this.dispatchEvent(new Event("shown"));
-    this.#sharpenSoon();
+    this.#completeSoon();
   });
 
-  #sharpenSoon() {
+  #completeSoon() {
     clearTimeout(this.#settleTimer);
-    this.#settleTimer = setTimeout(this.#sharpen, 120);
+    this.#settleTimer = setTimeout(this.#complete, SETTLE_MS);
   }
 
-  #sharpen = serially(async () => {
-    const [base, window] = [this.base, this.#window()];
-    if (!window || same(window, this.#detail?.window)) return;
+  /** Once the hand rests: the view without loss, and the whole frame in the same look. */
+  #complete = serially(async () => {
+    const [frame, look, window] = [this.frame, this.#look, this.#window()];
+    if (!look || !this.ready) return;
+    const current = () => frame === this.frame && same(look, this.#look);
     try {
-      const detail = await this.#fetchDetail(base.frame, base.look, window);
-      if (base !== this.base) return;
+      const base = await this.#fetchBase(frame, look);
+      if (!current()) return;
+      if (base.image !== this.base.image) {
+        this.base = base;
+        if (!same(look, this.#detail?.look)) this.#detail = null;
+        this.#draw();
+        this.dispatchEvent(new Event("whole"));
+      }
+      if (!window || (this.#detail?.lossless && same(window, this.#detail.window))) return;
+      const detail = await this.#fetchDetail(frame, look, window, true);
+      if (!current()) return;
       this.#detail = detail;
       this.#draw();
     } catch (error) {
-      this.onError(error, base.frame);
+      this.onError(error, frame);
     }
   });
 
   #draw() {
-    const context = this.canvas.getContext("2d");
     // While the next frame loads, the last stays up rather than flashing to black.
     if (!this.ready) return;
+    const [context, detail, window] = [this.canvas.getContext("2d"), this.#detail, this.#window()];
+    const paint = (image, box, smooth) => {
+      context.imageSmoothingEnabled = smooth;
+      context.drawImage(image, ...this.project(box).map((at) => at * devicePixelRatio));
+    };
+    const covered = detail && same(window, detail.window);
     context.clearRect(0, 0, this.canvas.width, this.canvas.height);
-    const paint = (image, box) => context.drawImage(image, ...this.project(box).map((at) => at * devicePixelRatio));
-    context.imageSmoothingEnabled = true;
-    paint(this.base.image, [0, 0, ...this.frame.size]);
-    const window = this.#window();
-    if (this.#detail && window) {
-      context.imageSmoothingEnabled = this.zoom < 2;
-      paint(this.#detail.image, this.#detail.window);
-    }
-    this.canvas.dataset.window = same(window, this.#detail?.window) ? window : "";
+    if (!covered) paint(this.base.image, [0, 0, ...this.frame.size], true);
+    if (detail && window) paint(detail.image, detail.window, this.zoom < 2);
+    this.canvas.dataset.window = covered && detail.lossless ? window : "";
   }
 }
 

@@ -131,14 +131,14 @@ def answer(page: Page, act: Callable[..., object] | None = None, *arguments: obj
 
 
 def report(what: str, times_ms: list[float]) -> None:
-    spread = f"  (median of {len(times_ms)}; 90% within {np.quantile(times_ms, 0.9):.0f}, worst {max(times_ms):.0f})"
+    spread = f"  (median of {len(times_ms)}; 90% within {np.quantile(times_ms, 0.9):.0f})"
     print(f"  {what:<46}{median(times_ms):7.0f} ms{spread if len(times_ms) > 1 else ''}", flush=True)
 
 
 def time_drag(page: Page, start: NDArray, steps_px: range) -> list[float]:
-    page.mouse.move(*start)
+    page.mouse.move(*start.tolist())
     page.mouse.down()
-    times_ms = [answer(page, page.mouse.move, *(start + step)) for step in steps_px]
+    times_ms = [answer(page, page.mouse.move, *(start + step).tolist()) for step in steps_px]
     page.mouse.up()
     return times_ms
 

@@ -13,13 +13,14 @@ from pydantic import BaseModel, Field
 from ispw_tools.align.features import shrink
 from ispw_tools.dataset.decisions import StaleDecision
 from ispw_tools.dataset.folder import DatasetFolder
+from ispw_tools.dataset.png import read_picture
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.orientation import Box
 from ispw_tools.isp.sliders import LIMITS, Sliders
 from ispw_tools.isp.white_patch import PROBLEMS, Patch
 from ispw_tools.metrics import angular_error
 from ispw_tools.night import marks
-from ispw_tools.night.frames import Frame
+from ispw_tools.night.frames import SMALL_PX, Frame
 from ispw_tools.night.marks import Assessment, Mark
 from ispw_tools.web.darkroom import Darkroom
 from ispw_tools.web.shared import Change, Fresh, Text, conflict, picture_response, standing
@@ -27,6 +28,7 @@ from ispw_tools.web.suggestions import unlike_lamps_deg
 
 Json = dict[str, Any]
 MOST_WINDOW_PIXELS = 10_000_000
+_THUMBNAIL_PX = 200
 
 
 class MarkValue(BaseModel):
@@ -61,7 +63,8 @@ class Look(BaseModel):
     brighten_ev: float = Field(0, ge=-10, le=10)
     clipped: bool = False
     window: Box | None = None
-    longest_px: int | None = Field(None, ge=1)
+    longest_px: int = Field(SMALL_PX, ge=1, le=100_000)
+    lossless: bool = False
 
 
 def annotation_routes(dataset: DatasetFolder) -> APIRouter:
@@ -77,7 +80,7 @@ def annotation_routes(dataset: DatasetFolder) -> APIRouter:
             "annotators": sorted({key.partition("/")[2] for key in marked}),
             "slider_limits": LIMITS,
             "most_boxes": marks.MOST_BOXES,
-            "most_window_pixels": MOST_WINDOW_PIXELS,
+            "picture_limits": {"small_px": SMALL_PX, "window_pixels": MOST_WINDOW_PIXELS},
             "disputed_deg": marks.DISPUTED_DEG,
             "frames": [
                 {"id": key, "name": frame.name, "size": frame.size, "done": f"{key}/{annotator}" in marked}
@@ -143,19 +146,19 @@ def annotation_routes(dataset: DatasetFolder) -> APIRouter:
         window = look.window and easel.frame.check_box(look.window)
         if window and window[2] * window[3] > MOST_WINDOW_PIXELS:
             raise UsageError(f"A window may have at most {MOST_WINDOW_PIXELS:,} pixels.")
+        light = look.light or tuple(easel.frame.row["gray_world"])
         if look.sliders:
-            made = easel.finished(look.light or tuple(easel.frame.row["gray_world"]), window, look.sliders)
+            made = easel.finished(light, window, look.longest_px, look.sliders)
         else:
-            made = easel.plain(look.light, window, look.brighten_ev)
-        shown = shrink(made, look.longest_px) if look.longest_px else made
+            made = easel.plain(light, window, look.longest_px, look.brighten_ev)
         if look.clipped:
-            easel.paint_clipped(shown, window)
-        return picture_response(shown, exact=bool(window) and shown is made)
+            easel.paint_clipped(made, window)
+        return picture_response(made, exact=look.lossless)
 
     @routes.get("/frames/{frame_id}/thumbnail")
     def thumbnail(frame_id: str) -> Response:
         path = darkroom().frame(frame_id).preview_path("thumbnail.jpg")
-        return Response(path.read_bytes(), media_type="image/jpeg")
+        return picture_response(shrink(read_picture(path), _THUMBNAIL_PX))
 
     @routes.post("/decisions/mark")
     def save_mark(change: MarkChange) -> Any:

@@ -1,6 +1,7 @@
 """Carries reviews from decisions.sqlite into the crops manifest, while the reviewer works on."""
 
 import threading
+from contextlib import suppress
 from typing import Self
 
 from ispw_tools.curate.filtering import apply_decisions, pending_changes
@@ -48,7 +49,7 @@ class Applier:
         if self.pending:
             self._apply()
         if self._report_is_old and not self.pending:
-            with writing(self._root) as dataset:
+            with suppress(DatasetError), writing(self._root) as dataset:  # another writer redraws it too
                 write_report(dataset)
         if self.problem:
             raise DatasetError(
@@ -66,13 +67,13 @@ class Applier:
                 self._apply()
 
     def _apply(self) -> None:
-        asked, self.problem = self._asked, None
+        asked, problems = self._asked, []
         try:
             if pending_changes(open_dataset(self._root)).rows:
                 with writing(self._root) as dataset:
                     problems = apply_decisions(dataset).problems
                 self._report_is_old = True
-                self.problem = f"A restored crop cannot be cut: {problems[0]}." if problems else None
+            self.problem = f"A restored crop cannot be cut: {problems[0]}." if problems else None
             self._answered = asked
         except (IspwError, OSError) as error:
             self.problem = str(error)

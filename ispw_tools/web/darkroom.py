@@ -3,12 +3,15 @@
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ispw_tools.align.features import shrink
 from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.orientation import Box, upright
@@ -18,8 +21,10 @@ from ispw_tools.night.frames import Frame, Light, load_frames
 from ispw_tools.night.plugins import Model, stored_model
 from ispw_tools.web.suggestions import suggest_boxes
 
+Result = TypeVar("Result")
+
 FRAMES_EACH = 4
-"""Held for an annotator: the frame on show, its neighbours and one more. 18 megapixels take about 70 MB."""
+"""Held for an annotator: the frame on show, its neighbours and one more. 18 megapixels take about 90 MB."""
 MOST_FRAMES = 24
 _PRESENT_S = 60
 _CLIPPED_RGB = (255, 0, 96)
@@ -32,11 +37,8 @@ class Easel:
 
     def __init__(self, frame: Frame, model: Model) -> None:
         self.frame, self._model = replace(frame), model
-        self._lock = threading.Lock()
         self._decoded = False
-        self._toned: tuple[Light, ToneMap, NDArray[np.uint16]] | None = None
-        self._clipped: NDArray[np.uint8] | None = None
-        self._suggestions: list[Box] | None = None
+        self._steps: dict[str, tuple[object, Any]] = {}
 
     def decoded(self) -> Frame:
         """The frame, with its mosaic in memory."""
@@ -46,39 +48,63 @@ class Easel:
         return self.frame
 
     def suggestions(self) -> list[Box]:
-        if self._suggestions is None:
-            self._suggestions = suggest_boxes(self.decoded())
-        return self._suggestions
+        return self._last("suggestions", None, lambda: suggest_boxes(self.decoded()))
 
-    def plain(self, light: Light | None, window: Box | None, brighten_ev: float) -> NDArray[np.uint8]:
-        """The small picture, or a window at full size, under a light or in gray world."""
-        return (self.decoded() if window else self.frame).plain(light, window, brighten_ev)
+    def plain(
+        self, light: Light, window: Box | None, longest_px: int, brighten_ev: float
+    ) -> NDArray[np.uint8]:
+        """The frame or a window of it, balanced and no more, and shrunk if it exceeds `longest_px`."""
+        if window:
+            return shrink(self.decoded().plain(light, window, brighten_ev), longest_px)
+        stand_in = replace(self.frame)
+        stand_in.hold(small=self._last("small", longest_px, lambda: shrink(self.frame.small, longest_px)))
+        return stand_in.plain(light, None, brighten_ev)
 
-    def finished(self, light: Light, window: Box | None, sliders: Sliders) -> NDArray[np.uint8]:
-        """As the target will be. A window holds its very pixels."""
-        tone_map, small = self._tone(light)
-        return finish(self.decoded().toned(light, tone_map, window) if window else small, sliders)
+    def finished(
+        self, light: Light, window: Box | None, longest_px: int, sliders: Sliders
+    ) -> NDArray[np.uint8]:
+        """As the target will be. A window that is not shrunk holds its very pixels."""
+        tone_map, small, _ = self._tone(light)
+
+        def toned() -> NDArray[np.uint16]:
+            return shrink(self.decoded().toned(light, tone_map, window) if window else small, longest_px)
+
+        return finish(
+            self._last("window" if window else "whole", (light, window, longest_px), toned), sliders
+        )
 
     def automatic_sliders(self, light: Light) -> Sliders:
-        return automatic_sliders(self._tone(light)[1])
+        return self._tone(light)[2]
 
     def paint_clipped(self, picture: NDArray[np.uint8], window: Box | None) -> None:
         """Colour the parts of a picture of the frame, or of a window, in which the sensor saturated."""
-        if self._clipped is None:
+
+        def clipped() -> NDArray[np.uint8]:
             burnt = self.decoded().planes_dn.max(axis=0) >= self.frame.row["clip_dn"]
-            self._clipped = upright(burnt.view(np.uint8) * np.uint8(255), self.frame.row["orientation"])
+            return upright(burnt.view(np.uint8) * np.uint8(255), self.frame.row["orientation"])
+
         x, y, width, height = window or (0, 0, *self.frame.size)
-        cells = self._clipped[y // 2 : (y + height + 1) // 2, x // 2 : (x + width + 1) // 2]
+        cells = self._last("clipped", None, clipped)[
+            y // 2 : (y + height + 1) // 2, x // 2 : (x + width + 1) // 2
+        ]
         shown = cv2.resize(cells, picture.shape[1::-1], interpolation=cv2.INTER_AREA)
         picture[shown > 0] = _CLIPPED_RGB
 
-    def _tone(self, light: Light) -> tuple[ToneMap, NDArray[np.uint16]]:
-        with self._lock:
-            if self._toned is None or self._toned[0] != light:
-                with _TONE_MODEL:
-                    tone_map = self.frame.tone_map(light, self._model.function)
-                self._toned = light, tone_map, self.frame.toned(light, tone_map)
-            return self._toned[1:]
+    def _tone(self, light: Light) -> tuple[ToneMap, NDArray[np.uint16], Sliders]:
+        def tone() -> tuple[ToneMap, NDArray[np.uint16], Sliders]:
+            with _TONE_MODEL:
+                tone_map = self.frame.tone_map(light, self._model.function)
+            small = self.frame.toned(light, tone_map)
+            return tone_map, small, automatic_sliders(small)
+
+        return self._last("tone", light, tone)
+
+    def _last(self, step: str, inputs: object, work: Callable[[], Result]) -> Result:
+        """A step's result, which is reused until its inputs change."""
+        last = self._steps.get(step)
+        if last is None or last[0] != inputs:
+            last = self._steps[step] = inputs, work()
+        return last[1]
 
 
 class Darkroom:

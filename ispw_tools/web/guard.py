@@ -7,7 +7,7 @@ from ipaddress import ip_address
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MOST_REQUEST_BYTES = 1_000_000
@@ -84,9 +84,9 @@ class Guard:
         return None
 
 
-def refusal(status: int, message: str) -> JSONResponse:
-    """An error in the form that the pages show."""
-    return JSONResponse({"detail": message}, status)
+def refusal(status: int, message: str) -> Response:
+    """An error as plain text, which reads well both in the pages and in a bare browser tab."""
+    return PlainTextResponse(message, status)
 
 
 def _is_address(host: str) -> bool:

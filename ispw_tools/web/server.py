@@ -6,7 +6,7 @@ import socket
 import threading
 import webbrowser
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 
@@ -136,11 +136,12 @@ def _run(
     everywhere = host in ("0.0.0.0", "::")
     host = f"[{host}]" if ":" in host else host
     rest = f":{port}/?token={access.token}" if access.token else f":{port}/"
-    if threading.current_thread() is threading.main_thread():
-        # uvicorn raises the signal again once it has stopped, which must not cut the caller's cleanup short.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
     config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=5)
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            # uvicorn raises the signal again once it has stopped, which must not cut our cleanup short.
+            usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            undo.callback(signal.signal, signal.SIGTERM, usual)
         announce(f"http://{socket.gethostname() if everywhere else host}{rest}")
         if open_browser:
             local = f"http://{'localhost' if everywhere else host}{rest}"

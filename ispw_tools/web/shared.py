@@ -57,7 +57,7 @@ def standing(decision: Decision | None) -> dict[str, Any]:
 
 def conflict(theirs: Mapping[str, Mapping[str, Any]]) -> JSONResponse:
     """The answer to a change that was not stored, with what stands by now for each of its keys."""
-    return JSONResponse({"detail": "This was changed elsewhere in the meantime.", "theirs": theirs}, 409)
+    return JSONResponse(theirs, 409)
 
 
 def picture_response(picture: NDArray, exact: bool = False) -> Response:

@@ -25,7 +25,8 @@ def suggest_boxes(frame: Frame) -> list[Box]:
     camera_rgb = shrink(frame.small, _SEARCH_PX)
     height, width = camera_rgb.shape[:2]
     across, down = frame.size[0] / width, frame.size[1] / height
-    doubt, boxes, reach = _doubt(frame, camera_rgb), [], _WINDOW_PX // 2
+    doubt, reach = _doubt(frame, camera_rgb), _WINDOW_PX // 2
+    boxes: list[Box] = []
     for _ in range(_TRIED):
         y, x = divmod(int(doubt.argmin()), width)
         if np.isinf(doubt[y, x]) or len(boxes) == _OFFERED:

@@ -207,9 +207,10 @@ def test_the_finished_preview_has_the_very_pixels_that_render_writes(
     page.keyboard.press("p")
     expect(page.locator("#shadows")).to_have_value("30")
     page.keyboard.press("e")
-    page.locator("#contrast").fill("-15")
+    track = page.locator("#contrast").bounding_box()
+    drag(page, *((track["x"] + share * track["width"], track["y"] + 10) for share in (0.55, -0.1)))
     saved(page)
-    assert load_sliders(frame)[0] == Sliders(0.6, -20, 30, -15)
+    assert load_sliders(frame)[0] == Sliders(0.6, -20, 30, -100)
     assert render(night.root, jobs=1).labelled == 2  # beside the running server
     target = read_picture(night.file(f"targets/{frame.id}.png"))
 

@@ -9,6 +9,8 @@ import cv2
 import httpx
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ispw_tools import build_crops
 from ispw_tools.cli import main
@@ -55,6 +57,13 @@ def test_any_other_host_gets_a_token_of_its_own(host):
     assert Access.for_host(host).token != Access.for_host(host).token
 
 
+@given(st.text("ab1.:@[]-", min_size=1, max_size=6), st.sampled_from(["localhost", "127.0.0.1", "[::1]"]))
+def test_no_longer_name_passes_for_loopback(more, name):
+    assert Access().knows(f"{name}:8765")
+    assert not Access().knows(f"{more}{name}:8765")
+    assert not Access().knows(f"{name}{more}:8765")
+
+
 def test_with_a_token_only_its_link_gets_in(night, frames, serve, visit):
     access = Access.for_host("0.0.0.0")
     client = serve(night, access)  # on loopback all the same
@@ -84,7 +93,7 @@ def test_no_other_file_is_served(night, crops, serve, tmp_path):
     shutil.copy(crops.file(row["target_path"]), tmp_path / "outside.png")
     crops.write_rows("crops", [row | {"target_path": "../outside.png"}])
     answer = serve(crops).get("/api/crops/picture", params={"crop": row["crop_id"], "part": "target"})
-    assert "points outside" in answer.json()["detail"]
+    assert "points outside" in answer.text
 
 
 def test_bad_and_large_requests_get_a_reason_and_store_nothing(night, frames, serve):
@@ -103,7 +112,7 @@ def test_bad_and_large_requests_get_a_reason_and_store_nothing(night, frames, se
         ("frames/unknown/picture", {}),
     ]:
         answer = client.post(f"/api/{path}", json=body)
-        assert (answer.status_code, bool(answer.json()["detail"])) == (400, True), body
+        assert (answer.status_code, answer.text.endswith(".")) == (400, True), body
     as_json = {"Content-Type": "application/json"}
     for content in (b"{", b'{"brighten_ev": NaN}', b'{"sliders": {"exposure": NaN}}'):
         assert (
@@ -181,6 +190,7 @@ def test_a_last_review_is_applied_on_stopping_and_survives_rebuilding(crops, com
 def test_crops_are_filtered_and_sorted_as_the_reviews_stand(crops):
     row = next(row for row in crops.rows("crops") if row["kept"]) | {"changed_share": 0}
     measures = [(0.9, 0.1), (0.55, 0.1), (0.9, 1.5), (0.45, 0.1), (0.1, 0.1), (None, None)]
+    crops.update(settings={"limits": {"min_ncc": 0.5, "max_misalignment": 2}})
     crops.write_rows(
         "crops",
         (
