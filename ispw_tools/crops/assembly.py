@@ -53,11 +53,20 @@ def assemble(
     else:
         dataset.manifest_path("wholes").unlink(missing_ok=True)
     dataset.write_rows("captures", (_capture_row(dataset, survey, c, extras[c.id]) for c in captures))
-    for stale in {*dataset.root.glob("crops/*/")} - {dataset.root / folder for folder in folders}:
-        shutil.rmtree(stale)
-    for stale in dataset.root.glob("previews/*"):
-        if stale.stem not in by_id:
-            stale.unlink()
+    _remove_stale(dataset, captures, folders)
+
+
+def _remove_stale(dataset: DatasetFolder, captures: list[Capture], folders: list[str]) -> None:
+    """While a source cannot be read, its old crops may be all that is left of it, so they stay."""
+    rebuilt = {folder.partition("-")[0] for folder in folders}
+    all_read = all(capture.status != "unreadable" for capture in captures)
+    for stale in {f"crops/{path.name}" for path in dataset.root.glob("crops/*/")} - set(folders):
+        if all_read or stale.partition("-")[0] in rebuilt:
+            shutil.rmtree(dataset.root / stale)
+    shown = {f"{capture.id}.jpg" for capture in captures}
+    for preview in dataset.root.glob("previews/*"):
+        if preview.name not in shown:
+            preview.unlink()
 
 
 def _refuse_another_shoot(dataset: DatasetFolder, captures: list[Capture]) -> None:

@@ -22,7 +22,7 @@ _MAX_PAUSE_WITH_SIZE_S = 600
 _BURST_GAP_S = 2
 """Frames closer than this were shot by the camera's own bracketing."""
 _SAME_STOPS = 0.2
-_MIN_MANUAL_STOPS = 0.6
+_MIN_MANUAL_STOPS = 0.8
 """Smaller steps between slow frames are the meter's doing, not a person's."""
 
 Join = tuple[Shot, Shot]

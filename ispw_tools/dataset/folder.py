@@ -27,6 +27,8 @@ LINKED = "linked"
 Kind = Literal["crops", "night"]
 Row = dict[str, Any]
 _ROWS_PER_GROUP = 8192
+_REPEATING = ["capture_id", "reason", "split", "target_source", "flow_path"]
+"""Dictionaries of the other columns, whose values hardly repeat, only cost time."""
 
 
 @dataclass
@@ -95,7 +97,7 @@ class DatasetFolder:
         if not path.is_file():
             raise DatasetError(f"{path} is missing. Run the command that builds this dataset to its end.")
         try:
-            with pq.ParquetFile(path) as file:
+            with pq.ParquetFile(path, pre_buffer=False) as file:
                 yield file
         except (pa.ArrowInvalid, OSError) as error:
             raise DatasetError(f"{path} is damaged ({error}). Build the dataset again.") from None
@@ -110,7 +112,7 @@ class DatasetFolder:
         """Replace a manifest by these pieces, which have its schema."""
         with (
             atomic_path(self.manifest_path(manifest)) as partial,
-            pq.ParquetWriter(partial, schema_of(manifest)) as writer,
+            pq.ParquetWriter(partial, schema_of(manifest), use_dictionary=_REPEATING) as writer,
         ):
             for table in tables:
                 writer.write(table)

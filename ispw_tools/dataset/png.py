@@ -1,7 +1,9 @@
 """PNG files. Encoding is the largest cost of cutting crops, and ISA-L deflates four times as fast as zlib."""
 
+import math
 import struct
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 
 import cv2
@@ -12,8 +14,12 @@ from numpy.typing import NDArray
 from ispw_tools.dataset.files import write_atomic
 from ispw_tools.errors import SourceError
 
-_NO_FILTER, _UP_FILTER = 0, 2
 _GREY, _RGB = 0, 2
+_FILTERS = {_GREY: 0, _RGB: 2}
+"""RGB rows are stored less the row above. That says little about a mosaic's row, which has other colours."""
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_START = _SIGNATURE + b"\0\0\0\x0dIHDR"
+_HEAD = struct.Struct(">16sIIBB2xB4xI4s")
 
 
 def encode_png(picture: NDArray, chunks: Mapping[bytes, bytes] | None = None) -> bytes:
@@ -21,14 +27,12 @@ def encode_png(picture: NDArray, chunks: Mapping[bytes, bytes] | None = None) ->
     height, width = picture.shape[:2]
     lines = np.ascontiguousarray(picture, picture.dtype.newbyteorder(">")).view(np.uint8).reshape(height, -1)
     rows = np.empty((height, 1 + lines.shape[1]), np.uint8)
-    if picture.ndim == 2:  # the row above says little about a mosaic's, which has other colours
-        rows[:, 0], rows[:, 1:] = _NO_FILTER, lines
-    else:
-        rows[:, 0], rows[0, 1:] = _UP_FILTER, lines[0]
-        np.subtract(lines[1:], lines[:-1], out=rows[1:, 1:])
     colour = _GREY if picture.ndim == 2 else _RGB
+    rows[:, 0], rows[:, 1:] = _FILTERS[colour], lines
+    if colour == _RGB:
+        rows[1:, 1:] -= lines[:-1]
     header = struct.pack(">IIBBBBB", width, height, 8 * picture.itemsize, colour, 0, 0, 0)
-    parts = [b"\x89PNG\r\n\x1a\n"]
+    parts = [_SIGNATURE]
     bodies = {b"IHDR": header, **(chunks or {}), b"IDAT": isal_zlib.compress(rows.data, 1), b"IEND": b""}
     for name, body in bodies.items():
         check = isal_zlib.crc32(body, isal_zlib.crc32(name))
@@ -50,10 +54,38 @@ def encode_jpeg(rgb: NDArray[np.uint8], quality: int = 85) -> bytes:
 def read_picture(path: Path) -> NDArray:
     """A dataset's picture at its own depth: (H, W) grey or (H, W, 3) RGB. Camera files go to `camera`."""
     try:
-        content = np.frombuffer(path.read_bytes(), np.uint8)
+        content = path.read_bytes()
     except OSError as error:
-        raise SourceError(path, f"cannot be read ({error.strerror}). Restore it or build it again.") from None
-    picture = cv2.imdecode(content, cv2.IMREAD_UNCHANGED) if content.size else None
+        raise SourceError(
+            path, f"it cannot be read ({error.strerror}); restore it or build it again"
+        ) from None
+    if (picture := _decode_ours(content)) is not None:
+        return picture
+    picture = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED) if content else None
     if picture is None:
-        raise SourceError(path, "is damaged or is not a picture. Restore it or build it again.")
+        raise SourceError(path, "it is damaged or is not a picture; restore it or build it again")
     return picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
+
+
+def _decode_ours(content: bytes) -> NDArray | None:
+    """The inverse of `encode_png`, at twice libpng's speed. None for a file laid out in any other way."""
+    if len(content) < _HEAD.size:
+        return None
+    start, width, height, bits, colour, interlaced, length, name = _HEAD.unpack_from(content)
+    simple = (start, interlaced, name) == (_START, 0, b"IDAT") and bits in (8, 16) and colour in _FILTERS
+    shape = (height, width, 3) if colour == _RGB else (height, width)
+    size = math.prod(shape) * bits // 8 + height
+    if not simple or len(content) != _HEAD.size + length + 16 or not height < size < 2**30:
+        return None
+    try:
+        lines = isal_zlib.decompressobj().decompress(memoryview(content)[_HEAD.size : -16], size + 1)
+        rows = np.frombuffer(lines, np.uint8).reshape(height, size // height)
+    except (isal_zlib.error, ValueError):
+        return None
+    if (rows[:, 0] != _FILTERS[colour]).any():
+        return None
+    values = rows[:, 1:].copy()
+    if colour == _RGB:
+        for above, row in pairwise(values):  # several times as quick as cumsum
+            row += above
+    return values.view(f">u{bits // 8}").astype(f"u{bits // 8}", copy=False).reshape(shape)

@@ -23,12 +23,13 @@ def place_captures(
     """The scene and split of each capture, given by id with a shot of it that has a look.
 
     Stored places stand. A new capture joins the scene that it shows, or is held out if it shows scenes
-    of two splits. New scenes are dealt out by `shares`. The new places are stored.
+    of two splits. New scenes are dealt out by `shares`, or by those that `split` has set. The
+    new places are stored.
     """
     stored = stored_places(decisions)
     places = {key: stored[key] for key in captures if key in stored}
     if len(places) < len(captures):
-        new = _place_new(survey, captures, places, shares)
+        new = _place_new(survey, captures, places, decisions.values("shares").get("splits", shares))
         store_places(decisions, new)
         places |= new
     return places
