@@ -1,6 +1,8 @@
 """Everything that is measured of one shot. None stands for what its pictures cannot show."""
 
 import json
+import math
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +28,8 @@ _CLEAR_FIT = 1.3
 
 @dataclass
 class Evidence:
+    read: int = 0
+    """How many of the shot's samples there was time for."""
     unreadable: dict[str, str] = field(default_factory=dict)
     """By sample id, why."""
     matches: dict[str, Match] = field(default_factory=dict)
@@ -55,10 +59,13 @@ class Evidence:
     """From a frame's label to the nearest white light, and the same with red and blue exchanged."""
 
 
-def examine(shot: Shot) -> Evidence:
-    """Read a shot's samples, one at a time, and measure them."""
+def examine(shot: Shot, deadline: float = math.inf) -> Evidence:
+    """Read a shot's samples, one at a time until `time.time()` passes the deadline, and measure them."""
     evidence, parts, counts = Evidence(), [], np.zeros((4, 2**16), np.int64)
     for sample in shot.samples:
+        if time.time() > deadline:
+            break
+        evidence.read += 1
         try:
             pair = read_pair(sample)
         except SourceError as error:
@@ -83,7 +90,7 @@ def examine(shot: Shot) -> Evidence:
     evidence.plateau_dn = sensor.plateau_dn(counts.sum(axis=0), max(shot.camera["black_dn"]))
     evidence.black = _black(blocks, paired, shot.is_frame)
     black = evidence.black or 0.0
-    evidence.highlights_ev = _stops(np.quantile(blocks.rgb(black)[:, 1], 0.99))
+    evidence.highlights_ev = float(np.log2(np.quantile(blocks.rgb(black)[:, 1], 0.99).clip(1e-6)))
     light = shot.camera.get("illuminant" if shot.is_frame else "neutral")
     if shot.samples[0].target:
         evidence.key_ev = _key_ev(blocks.target[:, 1])
@@ -116,7 +123,7 @@ def _blocks(pair: Pair, match: Match | None) -> Blocks:
 
 
 def _black(blocks: Blocks, paired: Blocks | None, is_frame: bool) -> float | None:
-    """The error of the black level that the pictures prove: 0 if they bear it out, None if they cannot say."""
+    """The black level's error: 0 if the pictures bear the level out, and None if they cannot say."""
     floor = sensor.floor(blocks)
     fit = paired and photometry.fit_black(paired, floor)
     # Rendering cuts off the noise below black, which tints a frame's shadows as too high a level would.
@@ -143,7 +150,3 @@ def _automatic_key_ev(toned_preview: Path) -> float | None:
         return None  # previews can be deleted
     green = srgb_decode(finish(toned, automatic_sliders(toned)))[..., 1]
     return _key_ev(shrink(green, 100))
-
-
-def _stops(ratio: float) -> float:
-    return float(np.log2(max(ratio, 1e-6)))

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ispw_tools.validate import checks
-from ispw_tools.validate.checks import SOUND, Answer, Fault, Peers
 from ispw_tools.validate.evidence import Evidence
+from ispw_tools.validate.exposure import stray_exposure
+from ispw_tools.validate.peers import SOUND, Answer, Fault, Peers, is_glimpse
 from ispw_tools.validate.selection import Shot
 
 Examined = tuple[Shot, Evidence]
@@ -82,7 +83,7 @@ _CHECKS = (
         of_camera=True,
     ),
     _Check(
-        checks.stray_exposure,
+        stray_exposure,
         "Stray exposure",
         "No model can tell this from the RAW. Use the right frame of the bracket or edit, or reject it.",
         ("bayer_phase", "shuffled_pairs", "black_level", "white_level", "linear_target"),
@@ -129,7 +130,7 @@ def find_faults(examined: Sequence[Examined]) -> list[Finding]:
     cameras: dict[tuple, list[Examined]] = defaultdict(list)
     for shot, seen in examined:
         cameras[shot.camera.get("raw_camera"), shot.camera.get("target_camera")].append((shot, seen))
-    glimpses = {shot.capture for shot, seen in examined if checks.is_glimpse(shot, seen)}
+    glimpses = {shot.capture for shot, seen in examined if is_glimpse(shot, seen)}
     findings: dict[str, Finding] = {}
     for check in _CHECKS:
         unfit = {(case.shot.capture, case.shot.ev) for name in check.after for case in findings[name].faults}
@@ -152,7 +153,7 @@ def _answers(check: _Check, shots: list[Examined]) -> list[tuple[Shot, Answer]]:
     for place, (shot, answer) in enumerate(answers):
         faulty, sound = (len(shown[_settings(shot)][is_sound]) for is_sound in (False, True))
         if not answer and faulty >= max(2, 3 * sound, len(answers) / 10):
-            words = f"It does not show clearly here, but does in {faulty} captures with the same camera and levels."
+            words = f"It is unclear here, but shows in {faulty} captures of the same camera and levels."
             answers[place] = (shot, Fault(words))
     return answers
 

@@ -67,12 +67,12 @@ def learn(
     taught, unseen = _deal(with_targets or shots, steps * _PIXELS_A_STEP)
     with TemporaryDirectory(prefix="ispw-tools-") as folder:
         captures = {sample.row["capture_id"] for sample in (*taught, *unseen)}
-        options = {"captures": captures, "cache": Path(folder, "cache")}
+        cache = Path(folder, "cache")
         samples: _Crops | _Frames
         if night:
-            samples = _Frames(dataset.root, None, targets=bool(with_targets), **options)
+            samples = _Frames(dataset.root, None, targets=bool(with_targets), captures=captures, cache=cache)
         else:
-            samples = _Crops(dataset.root, None, **options)
+            samples = _Crops(dataset.root, None, captures=captures, cache=cache)
         samples.deadline = deadline
         # With no flow in the loss, the network must cope with the alignment that the dataset has.
         settings = {} if night else {"align": "none"}
@@ -132,7 +132,7 @@ def _deal(shots: Sequence[tuple[Shot, int]], most_pixels: int) -> tuple[list[Sam
                 for turn, place in enumerate(rng.permutation(len(shot.samples)))
             ]
         turns = sorted(turns, key=lambda turn: turn[0])[:most]
-        affordable = np.searchsorted(np.cumsum([pixels for _, _, pixels in turns]), pixels_left)
+        affordable = int(np.searchsorted(np.cumsum([pixels for _, _, pixels in turns]), pixels_left))
         return [sample for _, sample, _ in turns[: max(affordable, 1)]]
 
     return in_turn(chosen[apart:], _MOST_SAMPLES, most_pixels), in_turn(
@@ -154,7 +154,7 @@ def _score(
     if "prediction" in examples[0].pictures:
         targets = [example.pictures["target"] for example in examples]
         colour = np.mean([target.mean(axis=(0, 1)) for target in targets], axis=0).astype(np.uint8)
-        pictures = {
+        pictures: dict[str, list[np.ndarray]] = {
             "the network": [example.pictures["prediction"] for example in examples],
             "one flat colour": [np.full_like(target, colour) for target in targets],
         }

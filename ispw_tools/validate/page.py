@@ -1,5 +1,6 @@
 """The verdict as a page: each fault in pictures, what each check could judge, and the training."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -30,8 +31,8 @@ class Figure:
     pictures: dict[str, NDArray[np.uint8]]
 
 
-def write_verdict(verdict: Verdict, examined: Sequence[Examined]) -> None:
-    """Write the page to `verdict.report`."""
+def write_verdict(verdict: Verdict, examined: Sequence[Examined], deadline: float) -> None:
+    """Write the page to `verdict.report`, with the pictures that can be read by the deadline."""
     evidence = {id(shot): seen for shot, seen in examined}
     found = {
         finding.check: cases for finding in verdict.findings if (cases := finding.faults + finding.doubts)
@@ -44,13 +45,15 @@ def write_verdict(verdict: Verdict, examined: Sequence[Examined]) -> None:
         verdict.report,
         "validate.html",
         verdict=verdict,
-        figures={check: list(_figures(cases, evidence)) for check, cases in shown.items()},
+        figures={check: list(_figures(cases, evidence, deadline)) for check, cases in shown.items()},
         charts=list(_charts(verdict.learning.losses if verdict.learning else [])),
     )
 
 
-def _figures(cases: list[Case], evidence: dict[int, Evidence]) -> Iterator[Figure]:
+def _figures(cases: list[Case], evidence: dict[int, Evidence], deadline: float) -> Iterator[Figure]:
     for case in cases:
+        if time.time() > deadline:
+            return
         shot, seen = case.shot, evidence[id(case.shot)]
         choice = [
             sample for sample in shot.samples if sample.id in (case.samples or seen.matches)
@@ -76,7 +79,7 @@ def _figures(cases: list[Case], evidence: dict[int, Evidence]) -> Iterator[Figur
         yield Figure(f"{shot.name} {case.words}", turned)
 
 
-def _overlaid(camera_rgb: NDArray, target: NDArray) -> NDArray[np.uint8]:
+def _overlaid(camera_rgb: NDArray, target: NDArray) -> NDArray:
     """The busiest part, the RAW in green and the target in magenta: grey where they agree."""
     coarse = shrink(target[..., 1], 80)
     busy = cv2.blur(np.abs(cv2.Laplacian(coarse, cv2.CV_32F)), (15, 15))

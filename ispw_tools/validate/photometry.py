@@ -57,10 +57,10 @@ def fit_black(blocks: Blocks, floor: float) -> BlackFit:
 
 
 def grey_in_raw(blocks: Blocks, black: float) -> NDArray | None:
-    """The camera RGB that the target shows as grey. None if the target has nothing near grey."""
+    """The camera RGB that the target shows as grey. None if it has nothing near grey, or the RAW is noise."""
     rgb, terms = blocks.rgb(black), _hue_terms(blocks.target)
     saturation = np.hypot(terms[:, 1], terms[:, 2])
-    if np.quantile(saturation, 0.05) > 0.35:
+    if np.quantile(saturation, 0.05) > 0.35 or np.quantile(rgb[:, 1], 0.75) < 5 * blocks.noise():
         return None
     weights = scale = 1 / (1 + (saturation / 0.3) ** 2) / np.sqrt(np.abs(rgb.mean(axis=1)) + rgb.std() + 1e-6)
     for _ in range(4):
@@ -89,7 +89,7 @@ def contrast(blocks: Blocks, black: float) -> float | None:
     Plain sRGB gives 1 and a camera's tone curve up to 1.5. Linear light read as sRGB gives nearly double.
     """
     raw, target = blocks.rgb(black)[:, 1], blocks.target[:, 1]
-    lit = (raw > 6 * blocks.noise()) & (target > max(0.004, 0.03 * np.quantile(target, 0.98)))
+    lit = (raw > 6 * blocks.noise()) & (target > max(0.004, 0.03 * float(np.quantile(target, 0.98))))
     if lit.sum() < _LEAST_BLOCKS / 2:
         return None
     logs = np.log(np.stack([raw[lit], target[lit]]))

@@ -87,7 +87,7 @@ class Pair:
         side = min(max(_BLOCK_CELLS * (1 + noisy), max(height, width) // _MOST_BLOCKS_ACROSS), height, width)
         rows, columns = height // side, width // side
 
-        def means(picture: NDArray) -> Floats:
+        def means(picture: NDArray) -> NDArray:
             whole = picture[: rows * side, : columns * side].astype(np.float32, copy=False)
             return cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA).reshape(
                 rows * columns, -1
@@ -109,7 +109,8 @@ class Pair:
         camera, row = self.sample.camera, self.sample.row
         if not camera.get("shading"):
             return np.ones((rows * columns, 4), np.float32)
-        window = ((row.get("x") or 0) / 2, (row.get("y") or 0) / 2, *self.planes_dn.shape[:0:-1])
+        _, height, width = self.planes_dn.shape
+        window = ((row.get("x") or 0) / 2, (row.get("y") or 0) / 2, width, height)
         shading = Shading.from_dict(json.loads(camera["shading"]))
         gains = shading.gains((camera["width"] // 2, camera["height"] // 2), window)
         return shrunk(gains, (columns, rows)).reshape(4, -1).T

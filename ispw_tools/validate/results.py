@@ -46,7 +46,8 @@ class Learning:
         words = f"A tiny {self.model} network, given {self.steps:,} steps, {outcome}."
         if self.scores:
             whose = "from captures that it never saw" if self.held_out else "of those"
-            words += f" It was trained on {_counted(self.trained_on, 'sample')} and scored on {self.scored_on} {whose}."
+            words += f" It was trained on {_counted(self.trained_on, 'sample')}"
+            words += f" and scored on {self.scored_on} {whose}."
         return " ".join(
             [words, *(f"{score[0].upper()}{score[1:]}." for score in map(str, self.scores)), self.note]
         ).strip()

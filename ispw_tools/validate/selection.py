@@ -1,6 +1,8 @@
 """Which samples are read: all of a small dataset, and an even share of each capture of a large one."""
 
+import json
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +69,7 @@ def select(dataset: DatasetFolder, most_samples: int) -> Selection:
     if dataset.has("frames"):
         for row in dataset.rows("frames", ["capture_id", "colour_profile"]):
             cameras[row["capture_id"]] = cameras.get(row["capture_id"], {}) | row
+    imported = _imported(dataset)
     groups, count = [], 0
     for start, end in zip(starts, [*starts[1:], len(order)], strict=True):
         if count >= most_samples:
@@ -74,7 +77,7 @@ def select(dataset: DatasetFolder, most_samples: int) -> Selection:
         groups.append(order[np.linspace(start, end - 1, min(quota, end - start)).round().astype(int)])
         count += len(groups[-1])
     rows = iter(table.take(np.concatenate(groups)).to_pylist())
-    shots = [_shot(dataset, manifest, [next(rows) for _ in group], cameras) for group in groups]
+    shots = [_shot(dataset, manifest, [next(rows) for _ in group], cameras, imported) for group in groups]
     return Selection(shots, int(numbers.max()) + 1, len(table))
 
 
@@ -90,9 +93,20 @@ def _usable(dataset: DatasetFolder) -> tuple[str, pa.Table]:
     return manifest, table
 
 
-def _shot(dataset: DatasetFolder, manifest: str, rows: list[Row], cameras: dict[str, Row]) -> Shot:
+def _imported(dataset: DatasetFolder) -> Row:
+    """What holds for every sample of an imported dataset."""
+    facts = dataset.info.get("imported", {})
+    layout = files("ispw_tools.manifests") / f"layout-{facts.get('layout')}.json"
+    return facts | {
+        "may_exceed_white": layout.is_file() and json.loads(layout.read_bytes()).get("may_exceed_white")
+    }
+
+
+def _shot(
+    dataset: DatasetFolder, manifest: str, rows: list[Row], cameras: dict[str, Row], imported: Row
+) -> Shot:
     first = rows[0]
-    camera = dataset.info.get("imported", {}) | cameras.get(first["capture_id"], {})
+    camera = imported | cameras.get(first["capture_id"], {})
     if manifest == "labels":
         camera |= first
     samples = []

@@ -23,8 +23,8 @@ Training = Literal["full", "short", "none"]
 
 _STEPS = {"full": 600, "short": 60}
 _MOST_SAMPLES = 6000
-# Seconds from the start, by which each stage stops. What is left of five minutes is for the page.
-_CHECKS_END_S, _TRAINING_END_S = 130, 265
+# Seconds from the start, by which each stage stops.
+_CHECKS_END_S, _TRAINING_END_S, _PICTURES_END_S = 120, 260, 280
 _LITTLE_WORK = 200
 """Fewer crops than this are read before worker processes could have started."""
 
@@ -64,12 +64,12 @@ def validate(
         folder.root,
         folder.kind,
         (len({shot.capture for shot, _ in examined}), selection.captures),
-        (sum(len(shot.samples) for shot, _ in examined), selection.samples),
+        (sum(seen.read for _, seen in examined), selection.samples),
         findings,
         learning,
         page,
     )
-    write_verdict(verdict, examined)
+    write_verdict(verdict, examined, start + _PICTURES_END_S)
     return verdict
 
 
@@ -86,8 +86,9 @@ def _page_path(folder: DatasetFolder, report: str | Path | None) -> Path:
 
 def _examine_all(shots: list[Shot], deadline: float, jobs: int | None, progress: bool) -> Iterator[Examined]:
     """In the order of `shots`, as many as there is time for."""
-    work = partial(_examine_before, deadline)
-    if sum(len(shot.samples) * (50 if shot.is_frame else 1) for shot in shots) < _LITTLE_WORK or jobs == 1:
+    work = partial(examine, deadline=deadline)
+    results: dict[int, Evidence | Crashed]
+    if sum(50 if shot.is_frame else len(shot.samples) for shot in shots) < _LITTLE_WORK or jobs == 1:
         results = {
             id(shot): work(shot) for shot in tqdm(shots, "Checking", disable=None if progress else True)
         }
@@ -97,13 +98,11 @@ def _examine_all(shots: list[Shot], deadline: float, jobs: int | None, progress:
     for shot in shots:
         result = results[id(shot)]
         if isinstance(result, Crashed):
-            result = Evidence({sample.id: f"{sample.raw}: {result.problem}" for sample in shot.samples})
-        if result:
+            result = Evidence(
+                len(shot.samples), {one.id: f"{one.raw}: {result.problem}" for one in shot.samples}
+            )
+        if result.read:
             yield shot, result
-
-
-def _examine_before(deadline: float, shot: Shot) -> Evidence | None:
-    return examine(shot) if time.time() < deadline else None
 
 
 def _usable(examined: list[Examined], findings: list[Finding]) -> list[tuple[Shot, int]]:
@@ -112,7 +111,9 @@ def _usable(examined: list[Examined], findings: list[Finding]) -> list[tuple[Sho
     readable = [
         (shot, seen.pixels)
         for shot, seen in examined
-        if not seen.unreadable and (shot.samples[0].target or shot.camera.get("illuminant"))
+        if seen.read == len(shot.samples)
+        and not seen.unreadable
+        and (shot.samples[0].target or shot.camera.get("illuminant"))
     ]
     return [one for one in readable if one[0].capture not in faulty] or readable
 

@@ -12,6 +12,7 @@ from ispw_tools.crops.build import build_crops
 from ispw_tools.dataset.png import write_png
 from ispw_tools.errors import UsageError
 from ispw_tools.validate import verdict as module
+from ispw_tools.validate.evidence import examine
 from ispw_tools.validate.selection import select
 from ispw_tools.validate.verdict import validate
 from tests.validate import planting as plant
@@ -53,7 +54,7 @@ def test_the_real_pairs_pass(real_data, tmp_path):
 def test_one_capture_can_be_learned_from(request, kind, monkeypatch):
     monkeypatch.setitem(module._STEPS, "full", 40 if kind == "night" else 16)
     dataset = request.getfixturevalue(kind)
-    keep_only(dataset, plant.capture_ids(dataset)[:1])
+    keep_only(dataset, plant.capture_ids(dataset)[2:3])
     verdict = validate(dataset.root)
     assert verdict.learning.learned and not verdict.learning.held_out
     assert verdict.headline == "This dataset is sound, and can be learned from."
@@ -82,6 +83,11 @@ def test_a_training_that_runs_out_of_time_is_no_fault(crops, monkeypatch):
     monkeypatch.setattr(module, "_TRAINING_END_S", 0)
     verdict = validate(crops.root)
     assert verdict.sound and verdict.learning.learned is None and "untested" in verdict.headline
+
+
+def test_reading_stops_at_its_deadline(crops):
+    (shot, *_) = select(crops, 100).shots
+    assert examine(shot).read == len(shot.samples) and examine(shot, deadline=0).read == 0
 
 
 def test_a_large_dataset_is_sampled_evenly(crops):
@@ -151,6 +157,6 @@ def test_the_checks_need_no_camera_library_and_no_torch(sound_crops, sound_night
     script = (
         "import sys; sys.modules.update(rawpy=None, exifread=None, torch=None)\n"
         "from ispw_tools.validate.verdict import validate\n"
-        "assert all(validate(path, training='none', report=sys.argv[1], jobs=1).sound for path in sys.argv[2:])"
+        "for path in sys.argv[2:]: assert validate(path, training='none', report=sys.argv[1], jobs=1).sound"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "v.html", sound_crops, sound_night], check=True)
