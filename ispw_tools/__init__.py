@@ -7,11 +7,34 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "IspwError": "errors",
-    "build_crops": "crops.build",
-    "inspect_files": "camera.inspect",
-    "open_dataset": "dataset.folder",
-    "plan_crops": "crops.build",
+    "CropDataset": "training.data:CropDataset",
+    "IspwError": "errors:IspwError",
+    "NightDataset": "training.data:NightDataset",
+    "annotate": "web.server:annotate",
+    "benchmark_dataset": "benchmark.compare:benchmark",
+    "build_crops": "crops.build:build_crops",
+    "export_dataset": "curate.exporting:export",
+    "export_marks": "night.marks_file:export_marks",
+    "filter_crops": "curate.filtering:filter_crops",
+    "from_lightroom": "night.editor:from_lightroom",
+    "import_dataset": "curate.importing:import_dataset",
+    "import_marks": "night.marks_file:import_marks",
+    "ingest_night": "night.ingest:ingest",
+    "inspect_files": "camera.inspect:inspect_files",
+    "load_run": "training.runs:load_run",
+    "open_dataset": "dataset.folder:open_dataset",
+    "plan_crops": "crops.build:plan_crops",
+    "relink": "curate.importing:relink",
+    "render_night": "night.render:render",
+    "render_raws": "rendering:render_raws",
+    "report_dataset": "curate.reporting:report",
+    "review": "web.server:review",
+    "run_demo": "demo:run_demo",
+    "split_dataset": "curate.splitting:split_dataset",
+    "to_lightroom": "night.editor:to_lightroom",
+    "train": "training.loop:train",
+    "validate_dataset": "validate.verdict:validate",
+    "verify_dataset": "curate.verifying:verify",
 }
 __all__ = list(_HOMES)
 
@@ -19,7 +42,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    module, _, attribute = _HOMES[name].partition(":")
+    return getattr(import_module(f"{__name__}.{module}"), attribute)
 
 
 def __dir__() -> list[str]:

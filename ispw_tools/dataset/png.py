@@ -1,9 +1,7 @@
 """PNG files. Encoding is the largest cost of cutting crops, and ISA-L deflates four times as fast as zlib."""
 
-import math
 import struct
 from collections.abc import Mapping
-from itertools import pairwise
 from pathlib import Path
 
 import cv2
@@ -18,8 +16,6 @@ _GREY, _RGB = 0, 2
 _FILTERS = {_GREY: 0, _RGB: 2}
 """RGB rows are stored less the row above. That says little about a mosaic's row, which has other colours."""
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_START = _SIGNATURE + b"\0\0\0\x0dIHDR"
-_HEAD = struct.Struct(">16sIIBB2xB4xI4s")
 
 
 def encode_png(picture: NDArray, chunks: Mapping[bytes, bytes] | None = None) -> bytes:
@@ -59,33 +55,7 @@ def read_picture(path: Path) -> NDArray:
         raise SourceError(
             path, f"it cannot be read ({error.strerror}); restore it or build it again"
         ) from None
-    if (picture := _decode_ours(content)) is not None:
-        return picture
     picture = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED) if content else None
     if picture is None:
         raise SourceError(path, "it is damaged or is not a picture; restore it or build it again")
     return picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
-
-
-def _decode_ours(content: bytes) -> NDArray | None:
-    """The inverse of `encode_png`, at twice libpng's speed. None for a file laid out in any other way."""
-    if len(content) < _HEAD.size:
-        return None
-    start, width, height, bits, colour, interlaced, length, name = _HEAD.unpack_from(content)
-    simple = (start, interlaced, name) == (_START, 0, b"IDAT") and bits in (8, 16) and colour in _FILTERS
-    shape = (height, width, 3) if colour == _RGB else (height, width)
-    size = math.prod(shape) * bits // 8 + height
-    if not simple or len(content) != _HEAD.size + length + 16 or not height < size < 2**30:
-        return None
-    try:
-        lines = isal_zlib.decompressobj().decompress(memoryview(content)[_HEAD.size : -16], size + 1)
-        rows = np.frombuffer(lines, np.uint8).reshape(height, size // height)
-    except (isal_zlib.error, ValueError):
-        return None
-    if (rows[:, 0] != _FILTERS[colour]).any():
-        return None
-    values = rows[:, 1:].copy()
-    if colour == _RGB:
-        for above, row in pairwise(values):  # several times as quick as cumsum
-            row += above
-    return values.view(f">u{bits // 8}").astype(f"u{bits // 8}", copy=False).reshape(shape)

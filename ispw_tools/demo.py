@@ -1,0 +1,71 @@
+"""Every flow once, on a small simulated shoot."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ispw_tools.camera.folders import find_photos
+from ispw_tools.crops.build import build_crops
+from ispw_tools.dataset.summary import CropSummary
+from ispw_tools.errors import UsageError
+from ispw_tools.night.ingest import ingest
+from ispw_tools.night.marks_file import import_marks
+from ispw_tools.night.render import render
+from ispw_tools.simulate.night import write_night_shoot
+from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
+from ispw_tools.simulate.scoring import score_crops
+from ispw_tools.validate.results import Verdict
+from ispw_tools.validate.verdict import validate
+
+_MARKER = "ABOUT.txt"
+_ABOUT = "Made by `ispw-tools demo`. Every shot and mark here is simulated.\n"
+
+
+@dataclass(frozen=True)
+class Demo:
+    crops: CropSummary
+    error_px: float
+    """The kept crops' mean distance from the simulation's true geometry."""
+    night: Path
+    verdict: Verdict
+
+
+def run_demo(
+    out: str | Path = "ispw-demo",
+    photos: str | Path | None = None,
+    *,
+    jobs: int | None = None,
+    say: Callable[[str], object] = print,
+) -> Demo:
+    """Simulate a rig and a night shoot from the folder `photos`, or scikit-image's, and build both."""
+    out = Path(out).absolute()
+    scenes = find_photos(Path(photos)) if photos else sample_photos()
+    if not scenes:
+        raise UsageError(f"{photos} holds no photographs. Name a folder of JPEG, PNG or TIFF files.")
+    about = f"{_ABOUT}Scenes: {', '.join(path.name for path in scenes[:6])}\n".encode(errors="replace")
+    ours = (out / _MARKER).is_file() and (out / _MARKER).read_bytes() == about
+    if out.is_file() or (any(out.glob("*")) and not ours):
+        raise UsageError(f"{out} holds something other than this demo. Choose a new folder with -o.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _MARKER).write_bytes(about)
+
+    say("1/4 Simulating a phone beside a DSLR, and a night shoot")
+    shoot = write_rig_shoot(out / "rig", scenes, captures=6, scale=0.35)
+    night_shoot = write_night_shoot(out / "night-shoot", scenes, captures=4, size=(960, 640))
+
+    say("2/4 build-crops")
+    crops = build_crops(shoot.raw_dir, shoot.dslr_dir, out / "crops", jobs=jobs, progress=False)
+    error_px = score_crops(shoot, crops.path, every=2).mean_px
+    say(f"{crops}\nAgainst the simulation's truth, kept crops are {error_px:.2f} px off on average.")
+
+    say("3/4 night ingest, import-marks and render")
+    night = out / "night"
+    ingest(night_shoot.raw_dir, night, jobs=jobs)
+    import_marks(night, night_shoot.marks, annotator="simulation", jobs=jobs)
+    render(night, jobs=jobs)
+    say(f"Report: {night / 'report.html'}")
+
+    say("4/4 validate, with a short training")
+    verdict = validate(crops.path, training="short", jobs=jobs)
+    say(f"{verdict.headline}\nReport: {verdict.report}")
+    return Demo(crops, error_px, night, verdict)
