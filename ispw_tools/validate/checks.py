@@ -47,7 +47,9 @@ def shifted_targets(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
     shifts = np.array([match.shift_xy_px for match in matches.values()])
     lengths, (x, y) = np.hypot(*shifts.T), np.median(shifts, axis=0)
     slack = float(np.median([match.coarseness for match in matches.values()]))
-    if np.hypot(x, y) > slack * (0.75 if len(matches) >= 4 or shot.is_frame else 2.5):
+    # The fewer the crops, the more their own parallax may pass for a shift of them all.
+    limit = 0.75 if len(matches) >= 4 or shot.is_frame else 1.5 if len(matches) == 3 else 2.5
+    if np.hypot(x, y) > slack * limit:
         return Fault(f"The target lies {x:+.1f} px across and {y:+.1f} px down from its RAW.")
     if np.median(lengths) > 2.5 * slack:
         return Fault(f"Its targets lie {np.median(lengths):.1f} px from their RAWs, in no one direction.")
@@ -98,7 +100,8 @@ def white_level(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
         return Fault(f"{given} the camera's other captures with this black level give {usual:g}.")
     true_white = next((level for level in _BIT_DEPTH_WHITES if peers.peak_dn <= level), white)
     # Three captures would have shown a highlight. With fewer, the black level must be out of proportion too.
-    if usual == white and 3.5 * true_white < white and (peers.captures >= 3 or 0 < black < white / 60):
+    unused_bits = 3.5 * true_white < white or white == 2 * true_white + 1
+    if usual == white and unused_bits and (peers.captures >= 3 or 0 < black < white / 60):
         return Fault(
             f"{given} no value from this camera is over {peers.peak_dn}, as if it were {true_white}."
         )

@@ -76,7 +76,7 @@ def _figures(cases: list[Case], evidence: dict[int, Evidence], deadline: float) 
             }
         orientation = camera.get("orientation") or 1
         turned = {title: upright(picture, orientation) for title, picture in pictures.items()}
-        yield Figure(f"{shot.name} {case.words}", turned)
+        yield Figure(": ".join(filter(None, (shot.name, case.words))), turned)
 
 
 def _overlaid(camera_rgb: NDArray, target: NDArray) -> NDArray:
