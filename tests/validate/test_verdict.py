@@ -52,7 +52,7 @@ def test_the_real_pairs_pass(real_data, tmp_path):
 
 @pytest.mark.parametrize("kind", ["crops", "night"])
 def test_one_capture_can_be_learned_from(request, kind, monkeypatch):
-    monkeypatch.setitem(module._STEPS, "full", 40 if kind == "night" else 16)
+    monkeypatch.setitem(module._STEPS, "full", 120 if kind == "night" else 10)
     dataset = request.getfixturevalue(kind)
     keep_only(dataset, plant.capture_ids(dataset)[2:3])
     verdict = validate(dataset.root)
