@@ -152,7 +152,7 @@ class Page {
     const picture = async (other) => {
       await this.#fetch(other);
       const look = await step.look(other);
-      if (look) await this.viewer.load(other, { ...look, clipped: this.clipped });
+      if (look) await this.viewer.loadAhead(other, { ...look, clipped: this.clipped });
     };
     const mosaic = (other) => step.warm?.(other);
     const [next, previous] = [this.neighbour(1), this.neighbour(-1)];

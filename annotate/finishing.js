@@ -45,6 +45,8 @@ export class Finishing {
     $("copy").onclick = () => this.#copyPrevious();
     $("automatic").onclick = () => this.#save(null);
     $("accept").onclick = () => this.confirm();
+    // A new mark or settlement changes the light, and with it the automatic sliders.
+    page.ledger.addEventListener("change", () => page.step === this || this.#facts.clear());
     for (const type of ["shown", "whole"]) {
       page.viewer.addEventListener(type, () => page.step === this && this.#drawHistogram());
     }

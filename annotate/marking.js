@@ -42,7 +42,7 @@ export class Marking {
   #selected = null;
   #draft = null;
   #measured = UNMEASURED;
-  #measurements = new Recent(64);
+  #measurements = new Recent(1000);
   #suggestions = new Map();
 
   constructor(page) {

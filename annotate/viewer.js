@@ -6,7 +6,8 @@ import { Recent, clamp, same, serially } from "./dom.js";
 const MOST_ZOOM = 8;
 const QUICK_WINDOW_PIXELS = 1_500_000; // a larger window is fetched after the small picture is shown
 const MARGIN_PX = 12;
-const SETTLE_MS = 150;
+// How long the hand must rest before the slower, exact picture is made.
+const REST_MS = { afterView: 150, afterLook: 500 };
 
 /** Fires "view" when zoom or pan change, "shown" when a new look is on the canvas, and "whole" if `base` follows. */
 export class Viewer extends EventTarget {
@@ -19,7 +20,8 @@ export class Viewer extends EventTarget {
   #scale = 1;
   #corner = [0, 0];
   #fitted = true;
-  #pictures = new Recent(12);
+  #pictures = new Recent(6);
+  #ahead = new Recent(8);
   #settleTimer;
 
   constructor(stage, canvas, limits, onError) {
@@ -54,16 +56,14 @@ export class Viewer extends EventTarget {
 
   /** `look` is what the server's picture route takes. */
   show(look) {
+    if (!same(look, this.#look)) this.#completeSoon(REST_MS.afterLook);
     this.#look = look;
     this.#refresh();
   }
 
-  /** The whole frame, by default as large as it is shown. It stays in memory for a while. */
-  load(frame, look, longest_px = this.#fittedPx(frame)) {
-    const body = { ...look, longest_px };
-    return this.#pictures.fetch(JSON.stringify([frame.id, body]), () =>
-      bitmap(`frames/${frame.id}/picture`, { body }),
-    );
+  /** Fetch the picture that a frame will open with. It is kept apart, so that no drag pushes it out. */
+  loadAhead(frame, look) {
+    return this.#load(this.#ahead, frame, { ...look, lossless: false }, this.#fittedPx(frame));
   }
 
   /** Where a pointer event lies in the frame. */
@@ -136,7 +136,7 @@ export class Viewer extends EventTarget {
     });
     this.#draw();
     this.dispatchEvent(new Event("view"));
-    this.#completeSoon();
+    this.#completeSoon(REST_MS.afterView);
   }
 
   #resize() {
@@ -172,9 +172,21 @@ export class Viewer extends EventTarget {
     return (right - x) * (bottom - y) <= this.limits.window_pixels ? [x, y, right - x, bottom - y] : null;
   }
 
-  async #fetchBase(frame, look) {
+  #load(memory, frame, look, longest_px) {
+    const body = { ...look, longest_px };
+    const key = JSON.stringify([frame.id, body]);
+    const held = this.#ahead.get(key) ?? this.#pictures.get(key);
+    return memory.fetch(key, () => held ?? bitmap(`frames/${frame.id}/picture`, { body }));
+  }
+
+  async #fetchBase(frame, look, lossless = false) {
     const longest = this.#fitted ? this.#fittedPx(frame) : this.limits.small_px;
-    return { frame, look, image: await this.load(frame, look, longest) };
+    return {
+      frame,
+      look,
+      lossless,
+      image: await this.#load(this.#pictures, frame, { ...look, lossless }, longest),
+    };
   }
 
   async #fetchDetail(frame, look, window, lossless) {
@@ -202,12 +214,12 @@ export class Viewer extends EventTarget {
     this.stage.classList.remove("loading");
     this.#draw();
     this.dispatchEvent(new Event("shown"));
-    this.#completeSoon();
+    this.#completeSoon(window && !this.#detail ? REST_MS.afterView : REST_MS.afterLook);
   });
 
-  #completeSoon() {
+  #completeSoon(restMs) {
     clearTimeout(this.#settleTimer);
-    this.#settleTimer = setTimeout(this.#complete, SETTLE_MS);
+    this.#settleTimer = setTimeout(this.#complete, restMs);
   }
 
   /** Once the hand rests: the view without loss, and the whole frame in the same look. */
@@ -216,7 +228,7 @@ export class Viewer extends EventTarget {
     if (!look || !this.ready) return;
     const current = () => frame === this.frame && same(look, this.#look);
     try {
-      const base = await this.#fetchBase(frame, look);
+      const base = await this.#fetchBase(frame, look, !window);
       if (!current()) return;
       if (base.image !== this.base.image) {
         this.base = base;
@@ -246,7 +258,9 @@ export class Viewer extends EventTarget {
     context.clearRect(0, 0, this.canvas.width, this.canvas.height);
     if (!covered) paint(this.base.image, [0, 0, ...this.frame.size], true);
     if (detail && window) paint(detail.image, detail.window, this.zoom < 2);
-    this.canvas.dataset.window = covered && detail.lossless ? window : "";
+    // What is shown without loss, for tests to wait on.
+    this.canvas.dataset.exact =
+      covered && detail.lossless ? window : !window && this.base.lossless ? "whole" : "";
   }
 }
 

@@ -148,7 +148,7 @@ def annotation_routes(dataset: DatasetFolder) -> APIRouter:
             raise UsageError(f"A window may have at most {MOST_WINDOW_PIXELS:,} pixels.")
         light = look.light or tuple(easel.frame.row["gray_world"])
         if look.sliders:
-            made = easel.finished(light, window, look.longest_px, look.sliders)
+            made = easel.finished(light, window, look.longest_px, look.sliders, look.lossless)
         else:
             made = easel.plain(light, window, look.longest_px, look.brighten_ev)
         if look.clipped:

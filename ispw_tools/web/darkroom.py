@@ -61,17 +61,21 @@ class Easel:
         return stand_in.plain(light, None, brighten_ev)
 
     def finished(
-        self, light: Light, window: Box | None, longest_px: int, sliders: Sliders
+        self, light: Light, window: Box | None, longest_px: int, sliders: Sliders, exact: bool
     ) -> NDArray[np.uint8]:
-        """As the target will be. A window that is not shrunk holds its very pixels."""
+        """As the target will be. A window that is not shrunk holds its very pixels.
+
+        Unless `exact`, it is shrunk before the sliders act. That is quicker, but shifts noisy shadows.
+        """
         tone_map, small, _ = self._tone(light)
 
         def toned() -> NDArray[np.uint16]:
-            return shrink(self.decoded().toned(light, tone_map, window) if window else small, longest_px)
+            return self.decoded().toned(light, tone_map, window) if window else small
 
-        return finish(
-            self._last("window" if window else "whole", (light, window, longest_px), toned), sliders
-        )
+        if exact:
+            return shrink(finish(toned(), sliders), longest_px)
+        step, inputs = "window" if window else "whole", (light, window, longest_px)
+        return finish(self._last(step, inputs, lambda: shrink(toned(), longest_px)), sliders)
 
     def automatic_sliders(self, light: Light) -> Sliders:
         return self._tone(light)[2]

@@ -83,7 +83,7 @@ def test_a_box_drawn_zoomed_and_panned_gives_the_true_light_in_every_orientation
         page.mouse.move(*pivot)
         for _ in range(2):
             page.mouse.wheel(0, -240)
-        expect(page.locator("#picture")).to_have_attribute("data-window", re.compile(r"\d"))
+        expect(page.locator("#picture")).to_have_attribute("data-exact", re.compile(r"\d"))
         before = page.locator(".box.own").bounding_box()
         drag(
             page, (480, 300), (480, 300) + 0.3 * ((480, 300) - np.array([before["x"], before["y"]])), "right"
@@ -176,6 +176,24 @@ def test_boxes_are_moved_resized_added_deleted_and_undone(night, frames, serve, 
     expect(page.locator(".patch")).to_have_count(2)
 
 
+def test_the_next_frame_is_at_hand_even_after_a_long_drag(night_shoot, night, frames, serve, visit):
+    page, (x, y, width, height) = visit(serve(night).base_url, "A"), night_shoot.shots[0].card
+    expect(page.locator(".box.suggested").first).to_be_visible()  # the next picture is asked for before these
+    page.keyboard.press("u")
+    page.mouse.move(*fitted(page, frames[0], (x, y + height / 2)))
+    page.mouse.down()
+    for across in range(40, width, 6):
+        page.evaluate("delete picture.dataset.frame")
+        page.mouse.move(*fitted(page, frames[0], (x + across, y + height)))
+        shows(page, frames[0])
+    page.mouse.up()
+
+    page.context.set_offline(True)
+    page.keyboard.press("ArrowRight")
+
+    shows(page, frames[1])
+
+
 def test_a_bad_patch_is_explained_and_a_suggestion_counts_only_once_accepted(
     night_shoot, night, frames, serve, visit
 ):
@@ -214,12 +232,13 @@ def test_the_finished_preview_has_the_very_pixels_that_render_writes(
     assert render(night.root, jobs=1).labelled == 2  # beside the running server
     target = read_picture(night.file(f"targets/{frame.id}.png"))
 
+    expect(page.locator("#picture")).to_have_attribute("data-exact", "whole")
     left, top, width, height = painted(page)
     whole = canvas(page)[top : top + height, left : left + width, :3]
-    assert whole.mean((0, 1)) == pytest.approx(target.mean((0, 1)), abs=3)
+    assert whole.mean((0, 1)) == pytest.approx(target.mean((0, 1)), abs=2)
     page.keyboard.press("z")
-    expect(page.locator("#picture")).to_have_attribute("data-window", re.compile(r"\d"))
-    x, y, width, height = map(int, page.get_attribute("#picture", "data-window").split(","))
+    expect(page.locator("#picture")).to_have_attribute("data-exact", re.compile(r"\d"))
+    x, y, width, height = map(int, page.get_attribute("#picture", "data-exact").split(","))
     assert np.array_equal(canvas(page)[..., :3], target[y : y + height, x : x + width])
 
     histogram = page.inner_html("#histogram")
