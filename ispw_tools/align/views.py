@@ -23,7 +23,7 @@ class View:
     noise: float
 
 
-def _top_and_noise(green: Plane, second_green: Plane) -> tuple[float, float]:
+def top_and_noise(green: Plane, second_green: Plane) -> tuple[float, float]:
     """A bright level of two green planes, and their noise as a share of it."""
     step = max(1, max(green.shape) // 200)
     first, second = (plane[::step, ::step] for plane in (green, second_green))
@@ -39,7 +39,7 @@ def view_of_planes(planes: Plane, clipped: NDArray[np.bool_], pooled: int = 1) -
     greens = green + second_green
     grey = cv2.sepFilter2D(red, -1, forward, forward) + greens
     grey += cv2.sepFilter2D(blue, -1, forward[::-1], forward[::-1])
-    top, noise = _top_and_noise(green, second_green)
+    top, noise = top_and_noise(green, second_green)
     cells_rgb = cv2.merge([pool(red), pool(greens) / 2, pool(blue)]) / top
     return View(grey * (0.25 / top), cells_rgb, any_in_cell(clipped), noise)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from ispw_tools.align.cells import CELL, Plane, pixel_positions
 from ispw_tools.align.geometry import Matrix, shifted, size_of
 from ispw_tools.align.warp import Resampler
 from ispw_tools.dataset.files import atomic_path
+from ispw_tools.errors import SourceError
 
 _BAND_CELLS = 32
 
@@ -36,8 +38,13 @@ class DenseWarp:
 
     @classmethod
     def load(cls, path: Path) -> "DenseWarp":
-        with np.load(path) as stored:
-            return cls(stored["flow_xy"], stored["trusted"], stored["photo_from_view"], int(stored["step"]))
+        try:
+            with np.load(path) as stored:
+                return cls(
+                    stored["flow_xy"], stored["trusted"], stored["photo_from_view"], int(stored["step"])
+                )
+        except (OSError, EOFError, KeyError, ValueError, BadZipFile):
+            raise SourceError(path, "it is missing or damaged; delete it and run build-crops again") from None
 
     def target(self, photo: Resampler) -> NDArray[np.uint8]:
         """The whole photo in the mosaic's geometry. Bands keep the map of positions small."""

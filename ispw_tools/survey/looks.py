@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ispw_tools.align.features import SIDE_PX, Features, Match, find_features, match_features, shrink
 from ispw_tools.align.geometry import Size, size_of
+from ispw_tools.align.views import top_and_noise
 from ispw_tools.align.warp import eight_bit
 from ispw_tools.camera.records import Raw
 from ispw_tools.dataset.files import atomic_path
@@ -28,7 +30,8 @@ class Look:
 
     def features(self) -> Features:
         with np.load(self.path) as stored:
-            return Features(stored["points_xy"], stored["descriptors"], tuple(stored["size"].tolist()))
+            size = tuple(stored["size"].tolist())
+            return Features(stored["points_xy"], stored["descriptors"], size, stored["thumbnail"])
 
     def descriptors(self) -> NDArray[np.uint8]:
         return self._part("descriptors")
@@ -73,9 +76,12 @@ def small_render(raw: Raw) -> NDArray[np.uint8]:
     planes = normalise(planes, raw.black_dn, raw.white_dn)
     if raw.shading:
         planes *= raw.shading.gains(size_of(planes[0]))
-    camera_rgb = cell_rgb(planes)
+    camera_rgb: NDArray = cell_rgb(planes)
+    # In a dim frame the strongest features would all be noise.
+    if (sigma := min(8 * top_and_noise(planes[1], planes[2])[1], 3.5)) > 0.5:
+        camera_rgb = cv2.GaussianBlur(camera_rgb, (0, 0), sigma)
     neutral = raw.neutral or gray_world(camera_rgb)
-    green = planes[1, ::4, ::4]
+    green = camera_rgb[::4, ::4, 1]
     middle, bright = np.maximum(np.quantile(green, (0.5, 0.98)), 1e-4)
     # Lamps may burn out if that is what it takes to see a night scene.
     gain = max(0.9 / bright, 0.04 / middle)

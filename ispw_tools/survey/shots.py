@@ -94,7 +94,7 @@ class Survey:
 
 
 def _look(cache: Path, shot: Shot) -> Look:
-    return Look(cache / "looks" / f"{shot.version}.npz")
+    return Look(cache / "features" / f"{shot.version}.npz")
 
 
 def _noted(note: Path, name: str) -> Shot | None:

@@ -14,7 +14,7 @@ from ispw_tools.dataset.png import read_picture
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.orientation import as_stored
 from ispw_tools.simulate.files import write_jpeg
-from ispw_tools.simulate.rig import write_rig_shoot
+from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
 from ispw_tools.simulate.scenes import dead_leaves
 from ispw_tools.simulate.scoring import visible_shift_px
 from tests.crops.conftest import build, pairs_of
@@ -90,6 +90,12 @@ def test_without_clocks_content_pairs_but_never_guesses(tmp_path):
     table.write_text("raw,target\nIMG_0002.dng,nothing.jpg\n")
     with pytest.raises(UsageError, match=r"row 2: there is no nothing\.jpg"):
         plan(tmp_path, pairs=table)
+
+
+@pytest.mark.parametrize("photo", range(3))
+def test_a_small_dim_capture_is_paired(tmp_path, photo):
+    write_rig_shoot(tmp_path, sample_photos()[photo:][:1], captures=4, scale=0.2, awkward=True, evs=[0])
+    assert pairs_of(plan(tmp_path))["IMG_0004.dng"] == "DSC_0004.JPG"
 
 
 def test_every_orientation_gives_the_same_targets(tmp_path):
