@@ -1,6 +1,7 @@
 """Denoise a whole mosaic in tiles, with the shipped network or any other."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import product
 from typing import TYPE_CHECKING
@@ -26,6 +27,7 @@ DenoiseTile = Callable[[Floats, Noise], Floats]
 TILE_CELLS = 512
 MARGIN_CELLS = 16
 _MULTIPLE = 32
+_MOST_THREADS = 6  # each needs about 200 MB
 
 
 def shipped_denoiser(planes: Floats, noise: Noise) -> Floats:
@@ -86,9 +88,11 @@ def denoise_planes(planes: Floats, noise: Noise, denoiser: DenoiseTile = shipped
         lacking = [(0, max(2 * _MULTIPLE - side, 0)) for side in (height, width)]
         planes = np.pad(planes, [(0, 0), *lacking], "symmetric")
     denoised = np.empty_like(planes)
-    for (rows, first_row), (columns, first_column) in product(*map(_spans, planes.shape[1:])):
-        tile = planes[:, rows, columns]
-        result = np.asarray(denoiser(tile.copy(), noise))
+    spans = list(product(*map(_spans, planes.shape[1:])))
+    tiles = [planes[:, rows, columns] for (rows, _), (columns, _) in spans]
+    run = _side_by_side if denoiser is shipped_denoiser else map
+    results = run(lambda tile: np.asarray(denoiser(tile.copy(), noise)), tiles)
+    for ((rows, first_row), (columns, first_column)), tile, result in zip(spans, tiles, results, strict=True):
         if result.shape != tile.shape or not np.isfinite(result).all():
             raise UsageError(
                 f"The denoiser answered planes of shape {tile.shape} with {result.shape}; "
@@ -97,6 +101,21 @@ def denoise_planes(planes: Floats, noise: Noise, denoiser: DenoiseTile = shipped
         # Later tiles overwrite this one's far margins.
         denoised[:, rows, columns][:, first_row:, first_column:] = result[:, first_row:, first_column:]
     return denoised[:, :height, :width]
+
+
+def _side_by_side(function: Callable[[Floats], Floats], tiles: list[Floats]) -> list[Floats]:
+    """Give each of torch's threads whole tiles. Sharing one tile, they round differently for each count."""
+    import torch
+
+    threads = torch.get_num_threads()
+    _network()
+    try:
+        with ThreadPoolExecutor(
+            min(threads, _MOST_THREADS), initializer=torch.set_num_threads, initargs=(1,)
+        ) as pool:
+            return list(pool.map(function, tiles))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _spans(length: int) -> Iterator[tuple[slice, int]]:

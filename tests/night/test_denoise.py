@@ -117,6 +117,16 @@ def test_tiles_cover_any_frame_and_keep_their_margins_out(height, width):
     assert np.array_equal(denoise_planes(planes, NOISE, spoil_margins)[inner], planes[inner])
 
 
+def test_the_result_is_the_same_on_any_number_of_threads():
+    noisy, threads, results = exposed(scene((600, 420))), torch.get_num_threads(), []
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        results.append(denoise_planes(noisy, NOISE))
+        assert torch.get_num_threads() == count
+    torch.set_num_threads(threads)
+    assert np.array_equal(*results)
+
+
 def test_hot_pixels_go_and_stars_stay():
     stars = np.zeros((256, 256), np.float32)
     stars[16::32, 16::33] = 0.5
