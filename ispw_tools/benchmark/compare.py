@@ -20,7 +20,7 @@ from ispw_tools.benchmark.entries import (
 from ispw_tools.benchmark.page import write_benchmark_page
 from ispw_tools.benchmark.protocols import METRICS, Protocol, protocol_named
 from ispw_tools.benchmark.results import Results, published_scores
-from ispw_tools.benchmark.samples import Sample, load_samples
+from ispw_tools.benchmark.samples import Sample, load_samples, stale_frames
 from ispw_tools.benchmark.scoring import Scores, Task, score_tasks
 from ispw_tools.benchmark.summary import columns_of, difference_of, notes_on, per_sample_table, summary_of
 from ispw_tools.benchmark.tables import as_latex, as_markdown
@@ -95,6 +95,7 @@ def benchmark(
             f"{idle[0]} and this split have nothing to compare by {', '.join(sorted(wanted))}. Check "
             "--metrics, and that the entry predicts what the split has: pictures or illuminants."
         )
+    stale = stale_frames(opened, [split])
     known = all(sample.row["capture_id"] for sample in samples)
     results = Results(
         dataset=opened.root.name,
@@ -108,6 +109,7 @@ def benchmark(
         published=papers,
         notes=[
             *notes_on(samples, list(columns.values()), conventions, wanted, known),
+            *[f"Frames left out, since their edited target is stale: {stale:,}."] * bool(stale),
             *(n for e in entries for n in e.notes),
         ],
         faults=faults,

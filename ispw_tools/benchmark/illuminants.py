@@ -1,9 +1,9 @@
 """Tables of illuminants: a released dataset's true ones, or a program's estimates."""
 
 import math
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-from ispw_tools.benchmark.predictions import sample_name
+from ispw_tools.benchmark.predictions import PICTURE_SUFFIXES
 from ispw_tools.dataset.spreadsheets import read_spreadsheet
 from ispw_tools.errors import UsageError
 
@@ -29,11 +29,16 @@ def read_illuminants(path: Path) -> dict[str, Illuminant]:
                 f"{[row['image'], *cells]}. Correct it."
             )
         light = (red / green, 1.0, blue / green)
-        if lights.setdefault(sample_name(row["image"]), light) != light:
+        if lights.setdefault(_stem(row["image"]), light) != light:
             raise UsageError(f"{path}, row {line}, gives {row['image']} a second illuminant. Remove one.")
     if not lights:
         raise UsageError(f"{path} gives no illuminant. It needs rows under the columns image, r, g and b.")
     return lights
+
+
+def _stem(image: str) -> str:
+    path = PureWindowsPath(image)  # knows both separators
+    return path.stem if path.suffix.lower() in PICTURE_SUFFIXES else path.name
 
 
 def _number(cell: str) -> float:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,24 +11,9 @@ from ispw_tools.dataset.png import read_picture
 from ispw_tools.errors import SourceError
 
 PICTURE_SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".jp2",
-    ".bmp",
-    ".ppm",
-    ".pgm",
+    *(".png", ".jpg", ".jpeg", ".tif", ".tiff"),
+    *(".webp", ".avif", ".jp2", ".bmp", ".ppm", ".pgm"),
 )
-
-
-def sample_name(text: str) -> str:
-    """A name as a list or a table gives it, without any folder or picture suffix."""
-    path = PureWindowsPath(text.strip())  # knows both separators
-    return path.stem if path.suffix.lower() in PICTURE_SUFFIXES else path.name
 
 
 def prediction_names(target_paths: Sequence[str]) -> list[str]:
@@ -54,6 +39,11 @@ def find_predictions(folder: Path, names: Sequence[str]) -> tuple[dict[str, Path
         for path in (folder / parent).glob("*"):
             if path.suffix.lower() in PICTURE_SUFFIXES:
                 candidates[parent + path.stem].append(path)
+    if len(names) > 1 and not any(name in candidates for name in names):
+        return {}, [
+            f"All {len(names):,} predictions are missing from {folder}. Each has its target's file stem, "
+            f"as in {names[0]}.png."
+        ]
     faults = []
     for name in names:
         if not candidates[name]:

@@ -72,7 +72,8 @@ class Results:
 
     @property
     def title(self) -> str:
-        captures = f" of {self.captures:,} captures" if self.captures and self.captures < self.samples else ""
+        count = self.captures or self.samples
+        captures = f" of {count:,} capture{'s' * (count > 1)}" if count < self.samples else ""
         unit = self.unit.removesuffix("s") if self.samples == 1 else self.unit
         return f"{self.dataset}, {self.split} split: {self.samples:,} {unit}{captures}"
 

@@ -20,7 +20,7 @@ from ispw_tools.dataset.png import write_png
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.training import data
 from ispw_tools.training.machine import memory_explained
-from ispw_tools.training.runs import Run, load_run
+from ispw_tools.training.runs import Run, load_run, read_description
 
 
 def run_entries(
@@ -64,6 +64,11 @@ def _entry(
     entry, times_s, flops = Entry(name, []), [], None
     if not run.history.finished:
         entry.notes.append(f"{name} is unfinished: this is its checkpoint of step {run.history.step:,}.")
+    if _trained_on_other_split(run, dataset):
+        entry.notes.append(
+            f"The train split is no longer what {name} learned from. If samples have since moved from it "
+            "to this split, its scores are too high."
+        )
     for sample in tqdm(samples, name, disable=None if progress else True, unit=""):
         try:
             given = inputs[places[sample.row["capture_id"], sample.row.get("raw_path")]]
@@ -88,6 +93,17 @@ def _entry(
     if times_s:
         entry.cost = Cost(run.parameters, flops, 1000 * median(times_s), str(run.machine.device))
     return entry
+
+
+def _trained_on_other_split(run: Run, dataset: DatasetFolder) -> bool:
+    """Whether the run learned from this dataset, and `split` or a build has since changed its train split."""
+    description = read_description(run.path)
+    if Path(description["dataset"]).resolve() != dataset.root.resolve():
+        return False
+    try:
+        return run.samples(dataset.root, "train").fingerprint() != description["samples"]
+    except UsageError:  # the split is empty now
+        return True
 
 
 def _predict(run: Run, given: data.Sample, sample: Sample) -> tuple[NDArray | None, NDArray | None]:

@@ -2,15 +2,21 @@
 
 import json
 from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ispw_tools.benchmark.predictions import prediction_names
+from ispw_tools.crops.judging import REVIEW
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row
 from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.schemas import schema_of
+from ispw_tools.dataset.summary import SPLITS, value_counts
 from ispw_tools.errors import DatasetError, SourceError, UsageError
 from ispw_tools.isp.mosaic import normalise
 from ispw_tools.isp.shading import Shading
@@ -79,19 +85,47 @@ class Sample:
         return self.row.get("cfa") or "RGGB"
 
 
-def load_samples(dataset: DatasetFolder, split: str, whole: bool) -> list[Sample]:
-    """The kept crops, whole frames or labelled frames of a split, in the manifest's order."""
-    manifest = "labels" if dataset.kind == "night" else "wholes" if whole else "crops"
-    if manifest == "wholes" and not dataset.has(manifest):
-        raise UsageError(f"{dataset.root} has no whole frames. build-crops --whole writes them.")
+def sample_manifest(dataset: DatasetFolder, whole: bool) -> str:
+    """The manifest that holds a dataset's samples, or with `whole` its whole frames, if they can be read."""
+    if whole and not dataset.has("wholes"):
+        raise UsageError(f"{dataset.root} has no whole frames. Drop --whole, or run build-crops --whole.")
+    if dataset.kind == "night" and not dataset.has("labels"):
+        raise UsageError(f"{dataset.root} has no labels yet. Mark it, then run `ispw-tools night render`.")
     if (linked := dataset.info["sources"].get(LINKED)) and not Path(linked).is_dir():
         raise DatasetError(f"{dataset.root} reads its pictures from {linked}, which is gone. Run relink.")
+    return "wholes" if whole else "crops" if dataset.kind == "crops" else "labels"
+
+
+def usable_batches(dataset: DatasetFolder, manifest: str) -> Iterator[pa.RecordBatch]:
+    """The rows of crops, wholes or labels that may be scored or published.
+
+    Only crops have the column `kept`, so for the others the reviews of whole captures are looked up.
+    """
+    usable = pc.field("split").isin(SPLITS)
+    if manifest == "crops":
+        usable &= pc.field("kept")
+    else:
+        rejected = [key for key, kept in dataset.decisions.values(REVIEW).items() if not kept]
+        usable &= ~pc.field("capture_id").isin(pa.array(rejected, pa.string()))
+    if manifest == "labels":
+        usable &= ~pc.field("target_stale").isin([True])
+    columns = [name for name in schema_of(manifest).names if name != "homography"]
+    return (batch.filter(usable) for batch in dataset.batches(manifest, columns))
+
+
+def stale_frames(dataset: DatasetFolder, splits: Collection[str] = SPLITS) -> int:
+    """How many night frames are not usable because their edited target was made under another light."""
+    labels = dataset.rows("labels", ["split", "target_stale"]) if dataset.kind == "night" else []
+    return sum(bool(row["target_stale"]) for row in labels if row["split"] in splits)
+
+
+def load_samples(dataset: DatasetFolder, split: str, whole: bool) -> list[Sample]:
+    """The kept crops, whole frames or labelled frames of a split, in the manifest's order."""
+    manifest = sample_manifest(dataset, whole)
     counts, rows = Counter[str](), []
-    for batch in dataset.batches(manifest):
-        for row in batch.to_pylist():
-            if row.get("kept", True) and not row.get("target_stale") and row["split"]:
-                counts[row["split"]] += 1
-                rows += [row] * (row["split"] == split)
+    for batch in usable_batches(dataset, manifest):
+        counts.update(value_counts(batch["split"]))
+        rows += batch.filter(pc.field("split") == split).to_pylist()
     if not rows:
         others = ", ".join(f"{count:,} in {name}" for name, count in counts.items())
         remedy = f"It has {others}: choose one with --split." if others else "Build it to its end."

@@ -67,7 +67,7 @@ class Scorer:
         mask = np.atleast_3d(read_picture(self.sample.mask))[..., 0]
         if mask.shape != self.target.shape[:2]:
             raise SourceError(self.sample.mask, "is not of its target's size. Build it again.")
-        return mask > mask.max() // 2  # 255 in ours, and perhaps 1 in an imported one
+        return mask > 127
 
     @cached_property
     def aligned_with_raw(self) -> tuple[NDArray, NDArray]:

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from ispw_tools.benchmark.entries import (
-    Entry,
-)
+from ispw_tools.benchmark.entries import Entry
 from ispw_tools.benchmark.intervals import Estimate, estimate
 from ispw_tools.benchmark.protocols import METRICS, PSNR_LIMIT_DB, Protocol
 from ispw_tools.benchmark.results import Difference, Scored
@@ -59,6 +57,8 @@ def notes_on(
     pictured = sum(bool(sample.target) for sample in samples)
     if samples[0].manifest == "wholes":
         yield "Only pixels that each frame's mask trusts count."
+    if len({sample.raw for sample in samples}) < len(samples):
+        yield "A RAW that has targets of several exposures is scored against each."
     if 0 < pictured < len(samples):
         yield f"{pictured:,} of the frames have a target; picture scores are over those."
     if count == 1:

@@ -49,7 +49,8 @@ def tables_of(results: Results) -> Iterator[Table]:
             [Cell(f"{pair.first} − {pair.second}"), *(_difference(m, pair.scores.get(m)) for m in measured)]
             for pair in results.differences
         ]
-        yield Table("Paired differences", ["Methods", *header], rows, "* The 95% interval excludes zero.")
+        starred = any(cell.interval for row in rows for cell in row) * "* The 95% interval excludes zero."
+        yield Table("Paired differences", ["Methods", *header], rows, starred)
     if rows := [[Cell(e.name), *(Cell(f"{angle:.2f}") for angle in e.angular)] for e in entries if e.angular]:
         yield Table("Angular error of the illuminant, in degrees", ["Method", *_ANGULAR], rows)
     if costs := {entry.name: asdict(entry.cost) for entry in entries if entry.cost.parameters is not None}:

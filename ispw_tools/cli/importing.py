@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ispw_tools.cli.options import DatasetArgument, Jobs, say
+from ispw_tools.errors import UsageError
 
 if TYPE_CHECKING:
     from ispw_tools.curate.importing import Imported
@@ -27,7 +28,9 @@ def import_command(
         ),
     ],
     source: _Source,
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="DS", help="The dataset to make.")],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="DS", help="The dataset to make.")
+    ] = None,
     raw: Annotated[str | None, typer.Option(metavar="PATTERN", help="The RAW pictures.")] = None,
     target: Annotated[str | None, typer.Option(metavar="PATTERN", help="The sRGB targets.")] = None,
     mask: Annotated[str | None, typer.Option(metavar="PATTERN", help="The targets' masks.")] = None,
@@ -58,6 +61,8 @@ def import_command(
     """
     from ispw_tools.curate.importing import import_dataset
 
+    if not (out or dry_run):
+        raise UsageError("Name the dataset to make with -o, or give --dry-run to see what matches.")
     lists = {"train": train_list, "val": val_list, "test": test_list}
     imported = import_dataset(
         layout,

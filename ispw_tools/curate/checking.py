@@ -100,6 +100,8 @@ def _checked_item(source: Path, kind: Kind, key: Key, found: Mapping[str, Sequen
             item.reject("size_mismatch", f"{sizes}. They must be of one size; build-crops aligns others.")
     if "target" in headers and headers["target"].channels < 3:
         item.reject("not_rgb", f"{item.paths['target']} is not an RGB picture. Check the target's pattern.")
+    if "mask" in headers and headers["mask"].channels != 1:
+        item.reject("not_grey", f"{item.paths['mask']} is not a grey picture. Save masks in one channel.")
     return item
 
 

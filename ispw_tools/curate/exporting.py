@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from ispw_tools.benchmark.samples import stale_frames
 from ispw_tools.curate.card import Card
 from ispw_tools.curate.filtering import pending_changes
 from ispw_tools.curate.formats import WRITERS, Files, Writer
@@ -104,8 +105,7 @@ def _check(dataset: DatasetFolder, form: str, out: Path, shard_mb: float) -> Non
 
 
 def _notes(dataset: DatasetFolder, licence: str | None) -> Iterator[str]:
-    labels = dataset.rows("labels", ["target_stale"]) if dataset.kind == "night" else []
-    if stale := sum(bool(row["target_stale"]) for row in labels):
+    if stale := stale_frames(dataset):
         yield f"Frames left out, since their edited target is stale: {stale:,}."
     if not licence:
         yield "The card states no licence. Give one with --license, such as cc-by-4.0."

@@ -20,6 +20,8 @@ from ispw_tools.isp.mosaic import normalise, pack, unpack
 Files = dict[str, bytes]
 ZRR_BLACK_DN, ZRR_WHITE_DN, ZRR_MAX_DN = 63, 1020, 1023
 _ROW_GROUP_BYTES = 32 * 2**20
+_DEPTH, _COLOUR_TYPE = 24, 25
+"""Places in a PNG file. The colour type of RGB is 2."""
 
 
 def hub_split(split: str) -> str:
@@ -121,11 +123,12 @@ class TarWriter(_ShardWriter):
     def encode(publication: Publication, sample: Sample) -> tuple[Row, Files]:
         files = {}
         for name, picture in sample.pictures.items():
-            if name in ("raw", "toned"):
+            png = None if name in ("raw", "toned") else publication.png(name, picture)
+            if png is None or png[_DEPTH] == 16:  # an import's target may have 16 bits too
                 np.save(buffer := io.BytesIO(), publication.pixels(name, picture))
                 files[f"{name}.npy"] = buffer.getvalue()
             else:
-                files[f"{name}.png"] = publication.png(name, picture)
+                files[f"{name}.png"] = png
         return sample.facts, files | {"json": json.dumps(sample.facts).encode()}
 
     def _start(self, path: Path, first: Files) -> None:
@@ -145,8 +148,7 @@ class ParquetWriter(_ShardWriter):
     _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
     def _start(self, path: Path, first: Files) -> None:
-        # Bytes 24 and 25 of a PNG file are its depth and its colour type.
-        self._images = [name for name, content in first.items() if content[24:26] != b"\x10\x02"]
+        self._images = [name for name, png in first.items() if (png[_DEPTH], png[_COLOUR_TYPE]) != (16, 2)]
         pictures = [
             (name, self._IMAGE) if name in self._images else (f"{name}_png", pa.binary()) for name in first
         ]

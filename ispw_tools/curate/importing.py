@@ -22,10 +22,16 @@ from ispw_tools.curate.reporting import write_report
 from ispw_tools.curate.sidecars import assign_captures, assign_illuminants, assign_splits
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row, building, located, writing
 from ispw_tools.dataset.png import read_picture
-from ispw_tools.errors import UsageError
+from ispw_tools.errors import SourceError, UsageError
 
-_SPLITS = ("train", "val", "test")
 _LEVEL_SAMPLES = 16
+_EXPORT: Row = {
+    "name": "export",
+    "title": "An export of ispw-tools",
+    "published_samples": {},
+    "published_size": None,
+}
+"""What has an index only borrows its layout. The facts and scores published for that are not its own."""
 
 
 @dataclass(frozen=True)
@@ -89,10 +95,13 @@ def import_dataset(
         matched["illuminants"] = assign_illuminants(items, folder, chosen.illuminants)
     if chosen.index:
         assign_captures(items, folder, chosen.index)
+    if any(item.capture for item in items):
+        chosen = chosen.model_copy(update=_EXPORT)
+    levels_dn = _sampled_levels(items, folder) if white_dn is None and not chosen.may_exceed_white else {}
     usable = [item for item in items if not item.reason]
     if not usable:
         raise UsageError(_nothing_usable(folder, matched, items))
-    chosen = _with_checked_levels(chosen, usable, folder, trust_white=white_dn is not None)
+    chosen = _with_checked_levels(chosen, usable, levels_dn)
     if out is not None:
         with building(out, chosen.kind, {LINKED: folder}) as dataset:
             _write(dataset, chosen, folder, items)
@@ -150,7 +159,19 @@ def _nothing_usable(folder: Path, matched: Mapping[str, tuple[str, int]], items:
     return f"Nothing in {folder} matches ({counts}). It holds {inside}. Check the folder and the layout."
 
 
-def _with_checked_levels(layout: Layout, usable: list[Item], folder: Path, trust_white: bool) -> Layout:
+def _sampled_levels(items: list[Item], folder: Path) -> dict[Path, float]:
+    """How high the values of a few RAWs reach, hot pixels aside. One that cannot be decoded is rejected."""
+    usable, levels_dn = [item for item in items if not item.reason], {}
+    for item in usable[:: 1 + len(usable) // _LEVEL_SAMPLES]:
+        path = folder / item.paths["raw"]
+        try:
+            levels_dn[path] = float(np.quantile(read_picture(path)[::3, ::3], 0.99))
+        except SourceError:
+            item.reject("unreadable", f"{path}: is damaged. Download it again.")
+    return levels_dn
+
+
+def _with_checked_levels(layout: Layout, usable: list[Item], levels_dn: Mapping[Path, float]) -> Layout:
     if layout.black_dn is None or layout.white_dn is None:
         raise UsageError(
             f"{len(usable):,} samples match, but the layout {layout.name} does not know their sensor's "
@@ -165,15 +186,13 @@ def _with_checked_levels(layout: Layout, usable: list[Item], folder: Path, trust
         and any(item.header and item.header.channels == 1 for item in usable)
     ):
         raise UsageError("The RAWs are mosaics of an unknown Bayer pattern. Give it, such as --cfa GBRG.")
-    if not (trust_white or layout.may_exceed_white):
-        for item in usable[:: -(-len(usable) // _LEVEL_SAMPLES)]:
-            path = folder / item.paths["raw"]
-            # Hot pixels and a margin above white are normal; another bit depth is not.
-            if (level := np.quantile(read_picture(path)[::3, ::3], 0.99)) > 1.5 * layout.white_dn:
-                raise UsageError(
-                    f"{path} reaches {level:.0f}, far above the layout's white level of {layout.white_dn:g}. "
-                    "Give this sensor's levels with --black and --white."
-                )
+    for path, level in levels_dn.items():
+        # A margin above white is normal; another bit depth is not.
+        if level > 1.5 * layout.white_dn:
+            raise UsageError(
+                f"{path} reaches {level:.0f}, far above the layout's white level of {layout.white_dn:g}. "
+                "Give this sensor's levels with --black and --white."
+            )
     return layout.model_copy(update={"cfa": "RGGB" if layout.kind == "crops" else cfa})
 
 
@@ -240,7 +259,7 @@ def _capture_id(item: Item) -> str | None:
 def _capture_row(items: list[Item], capture_id: str) -> Row:
     first = min(items, key=lambda item: bool(item.reason))
     status = "unpaired" if first.reason in ABSENCES else "rejected" if first.reason else "paired"
-    return {"scene": capture_id, **first.capture} | {
+    return {"scene": _capture_id(first) or capture_id, **first.capture} | {
         "capture_id": capture_id,
         "status": "unreadable" if first.reason == "unreadable" else status,
         "reason": first.reason,
@@ -268,7 +287,7 @@ def _label_row(item: Item) -> Row:
     return {
         "capture_id": _id(item.key),
         "raw_source": item.paths["raw"],
-        "scene": _id(item.key),
+        "scene": _capture_id(item) or _id(item.key),
         "split": item.split,
         "denoised_path" if item.header.channels == 1 else "camera_rgb_path": item.paths["raw"],
         "width": item.header.size[0],

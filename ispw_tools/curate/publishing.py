@@ -8,21 +8,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ispw_tools.crops.judging import REVIEW
+from ispw_tools.benchmark.samples import sample_manifest, usable_batches
 from ispw_tools.curate.pictures import ID_COLUMNS, StoredPicture, pictures_of
 from ispw_tools.dataset.files import fingerprint
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row
 from ispw_tools.dataset.png import encode_png
 from ispw_tools.dataset.schemas import schema_of
-from ispw_tools.dataset.summary import SPLITS
-from ispw_tools.errors import UsageError
 
 _IDS = ("id", "capture_id", "scene")
 _OF_CAPTURE = ("raw_camera", "raw_iso", "raw_exposure_s", "raw_f_number")
 _OF_PAIRED_CAPTURE = (
     *_OF_CAPTURE,
     *("target_camera", "target_iso", "target_exposure_s", "target_f_number"),
-    *("black_dn", "white_dn", "clip_dn", "neutral", "srgb_from_camera", "orientation"),
+    *("black_dn", "white_dn", "clip_dn", "neutral", "srgb_from_camera", "orientation", "brightness"),
 )
 _OF_SAMPLE = {
     "crops": ("x", "y", "size", "ev", "ncc", "misalignment_px", "clipped_share", "sharpness"),
@@ -54,13 +52,7 @@ class Publication:
     def __init__(self, dataset: DatasetFolder, whole: bool, names: bool) -> None:
         self.dataset, self.names = dataset, names
         self.imported = LINKED in dataset.info["sources"]
-        self.manifest = "wholes" if whole else "crops" if dataset.kind == "crops" else "labels"
-        if whole and not dataset.has("wholes"):
-            raise UsageError(f"{dataset.root} has no whole frames. Drop --whole, or build it with --whole.")
-        if dataset.kind == "night" and not dataset.has("labels"):
-            raise UsageError(
-                f"{dataset.root} has no labels yet. Mark it, then run `ispw-tools night render`."
-            )
+        self.manifest = sample_manifest(dataset, whole)
         self.captures = {row["capture_id"]: row for row in dataset.rows("captures")}
         self._own = (*_OF_SAMPLE[self.manifest], *["annotators"] * (names and dataset.kind == "night"))
         shared = _OF_CAPTURE if dataset.kind == "night" else _OF_PAIRED_CAPTURE
@@ -78,7 +70,8 @@ class Publication:
     def samples(self, shuffled: bool) -> Iterator[Sample]:
         """Neighbours in the manifest overlap, and a reader of shards mixes too few. `shuffled` parts them."""
         rng, waiting = np.random.default_rng(0), []
-        for row in self._rows():
+        batches = usable_batches(self.dataset, self.manifest)
+        for row in (row for batch in batches for row in batch.to_pylist()):
             waiting.append(self._sample(row))
             if len(waiting) > _SHUFFLED_ROWS * shuffled:
                 drawn = rng.integers(len(waiting))
@@ -95,17 +88,6 @@ class Publication:
         if name == "raw" and (corner := self.dataset.info.get("imported", {}).get("hidden_from_xy")):
             pixels[corner[1] :, corner[0] :] = 0  # a calibration target gives the answer away
         return pixels
-
-    def _rows(self) -> Iterator[Row]:
-        if self.manifest == "crops":
-            batches = self.dataset.batches(
-                "crops", [n for n in schema_of("crops").names if n != "homography"]
-            )
-            return (row for batch in batches for row in batch.filter(batch["kept"]).to_pylist())
-        reviews = self.dataset.decisions.values(REVIEW)
-        rows = self.dataset.rows(self.manifest)
-        rows = [row for row in rows if row["split"] in SPLITS and reviews.get(row["capture_id"], True)]
-        return (row for row in rows if not row.get("target_stale"))
 
     def _sample(self, row: Row) -> Sample:
         capture = self.captures.get(row["capture_id"]) or self.dataset.info["imported"]

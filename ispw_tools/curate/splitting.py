@@ -14,6 +14,7 @@ from ispw_tools.dataset.decisions import Decisions
 from ispw_tools.dataset.files import fingerprint
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row, writing
 from ispw_tools.dataset.splits import CROP_SHARES, HELD_OUT, Place, deal_scenes, store_places, stored_places
+from ispw_tools.dataset.spreadsheets import read_list
 from ispw_tools.dataset.summary import SPLITS, in_split_order
 from ispw_tools.errors import UsageError
 from ispw_tools.jobs import Workers
@@ -68,7 +69,7 @@ def split_dataset(
                     "import it with {capture} in its patterns."
                 )
             result.notes.append(f"{unknown}, so leaks cannot be found.")
-        elif LINKED in dataset.info["sources"]:
+        elif LINKED in dataset.info["sources"] and all(row["scene"] == key for key, row in rows.items()):
             result.notes.append("An import does not tell its scenes, so each capture is taken for one.")
         # Captures whose sources were taken away move with their scenes, or would leak when they return.
         old = {key: Place(row["scene"] or key, row["split"]) for key, row in rows.items()}
@@ -193,7 +194,7 @@ def _listed(
     names = Names({name: key for key, row in every.items() for name in _names(key, row)}, str(dataset.root))
     listed: dict[str, str] = {}
     for split, path in lists.items():
-        for number, line in _lines(Path(path)):
+        for number, line in read_list(Path(path)):
             key = names.find(line, f"{path}, row {number}")
             if key not in rows:
                 notes.append(f"{path}, row {number}: {line} gives no samples, and is passed over.")
@@ -208,14 +209,6 @@ def _names(key: str, row: Row) -> list[str]:
     """What a person may call a capture, the likeliest first. An import's ids may start with a split."""
     plain = row["raw_source"] or unquote(re.sub(rf"^({'|'.join(SPLITS)})-", r"\1/", key))
     return [plain, *(row.get("raw_copies") or []), key]
-
-
-def _lines(path: Path) -> list[tuple[int, str]]:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"{path} cannot be read ({error}). Give a UTF-8 text file.") from None
-    return [(number, name) for number, line in enumerate(lines, 1) if (name := line.strip().strip('"'))]
 
 
 def _chosen(

@@ -1,4 +1,4 @@
-"""Tables that people hand us, as spreadsheets save them."""
+"""Tables and lists that people hand us, as spreadsheets and editors save them."""
 
 import csv
 import io
@@ -18,16 +18,7 @@ def read_spreadsheet(
     The file is UTF-8 CSV, with commas, semicolons or tabs. Blank rows and other columns are passed over;
     a missing optional column reads as empty.
     """
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(
-                f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Check that it is the table."
-            )
-        text = path.read_bytes().decode("utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"{path} cannot be read ({error.strerror}). Check its name.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    text = _text(path)
     for delimiter in ",;\t":
         lines = _lines(path, text, delimiter)
         header = [cell.lower() for cell in next(lines, (0, []))[1]]
@@ -48,6 +39,25 @@ def read_spreadsheet(
         named = dict(zip(header, cells, strict=False))
         rows.append((number, {name: named.get(name, "") for name in wanted}))
     return rows
+
+
+def read_list(path: Path) -> list[tuple[int, str]]:
+    """The line number and the name on each line of a UTF-8 file that is not blank, without quotes."""
+    lines = enumerate(_text(path).splitlines(), 1)
+    return [(number, name) for number, line in lines if (name := line.strip().strip('"'))]
+
+
+def _text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(
+                f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Check that it is the table."
+            )
+        return path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read ({error.strerror}). Check its name.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f'{path} is not UTF-8 text. Save it as UTF-8, or "CSV UTF-8".') from None
 
 
 def _lines(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -13,6 +13,7 @@ from ispw_tools import metrics
 from ispw_tools.benchmark.compare import PredictionError, benchmark
 from ispw_tools.cli import main
 from ispw_tools.curate.importing import import_dataset
+from ispw_tools.curate.splitting import split_dataset
 from ispw_tools.dataset.folder import building, open_dataset
 from ispw_tools.dataset.png import read_picture, write_png
 from ispw_tools.errors import DatasetError, UsageError
@@ -113,7 +114,7 @@ def test_any_picture_suffix_serves(shoot, tmp_path):
     ("spoil", "message"),
     [
         (lambda path: path.unlink(), "c1_1.png is missing"),
-        (lambda path: path.write_bytes(path.read_bytes()[:900]), "c1_1.png: is damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:900]), "c1_1.png: it is damaged"),
         (lambda path: write_png(path, scene(0, 88)), "c1_1.png: is 88×88, and its target is 176×176"),
         (lambda path: write_png(path, scene(0)[..., 0]), "c1_1.png: is grey"),
         (lambda path: shutil.copy(path, path.with_suffix(".jpg")), "c1_1.png predict one target"),
@@ -123,6 +124,12 @@ def test_a_bad_prediction_is_named_and_gives_no_mean(shoot, tmp_path, spoil, mes
     spoil(shutil.copytree(shoot / "noisy", tmp_path / "bad") / "c1_1.png")
     with pytest.raises(PredictionError, match=message):
         benchmark(shoot / "ds", predictions=tmp_path / "bad", metrics=["psnr"])
+
+
+def test_a_folder_of_other_names_gets_one_message(shoot, tmp_path):
+    write_png(tmp_path / "0.png", scene(0))
+    with pytest.raises(PredictionError, match=r"All 6 predictions are missing .* as in c0_0.png.$"):
+        benchmark(shoot / "ds", predictions=tmp_path)
 
 
 def test_sound_entries_are_still_scored(shoot, tmp_path, capsys):
@@ -196,6 +203,9 @@ def test_whole_frames_are_scored_under_their_masks(tmp_path):
     assert means(results)["psnr"] == pytest.approx(20 * np.log10(255))
     assert means(results, 1)["psnr_aligned"] > 33
     assert results.entries[0].scores["psnr"].low is None
+    dataset.decisions.record("review", {"a": False})
+    with pytest.raises(UsageError, match="nothing in the split"):
+        benchmark(tmp_path / "ds", baseline=True, whole=True)
 
 
 @pytest.fixture
@@ -221,8 +231,12 @@ def test_angular_errors(cubes, tmp_path):
     errors = metrics.angular_error([1, 1, 1], list(cubes.values()))
     assert results.entries[0].angular == pytest.approx(metrics.angular_statistics(errors))
     assert means(results, 1) == pytest.approx({"angular_error": 0}, abs=0.01)
+    dataset = open_dataset(tmp_path / "ds")
+    *fresh, stale = dataset.rows("labels")
+    dataset.write_rows("labels", [*fresh, stale | {"target_stale": True}])
+    assert "stale: 1" in benchmark(tmp_path / "ds", predictions=table).statement
     table.write_text("image,r,g,b\n00_0,1,1,1")
-    with pytest.raises(PredictionError, match="no row for 00_3"):
+    with pytest.raises(PredictionError, match="no row for 00_2"):
         benchmark(tmp_path / "ds", predictions=table)
 
 
@@ -246,6 +260,7 @@ def test_night_frames_are_upright_and_the_baseline_ignores_their_label(tmp_path)
 def test_a_run_scores_as_its_saved_pictures_do(shoot, tmp_path):
     from ispw_tools.training.loop import train
 
+    shoot = shutil.copytree(shoot / "ds", tmp_path / "ds").parent
     run = train(shoot / "ds", tmp_path / "run", "liteispnet", steps=2, settings={"batch": 1})
 
     results = benchmark(shoot / "ds", runs=tmp_path / "run", metrics=["psnr"], out=tmp_path / "out")
@@ -261,3 +276,7 @@ def test_a_run_scores_as_its_saved_pictures_do(shoot, tmp_path):
     with pytest.raises(UsageError, match="would overwrite"):
         earlier = {"earlier": tmp_path / "out/predictions/run"}
         benchmark(shoot / "ds", predictions=earlier, runs=tmp_path / "run", out=tmp_path / "out")
+    assert "too high" not in results.statement
+    (tmp_path / "test.txt").write_text("train/c0")
+    split_dataset(shoot / "ds", lists={"test": tmp_path / "test.txt"})
+    assert "too high" in benchmark(shoot / "ds", runs=tmp_path / "run", metrics=["psnr"]).statement

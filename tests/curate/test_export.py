@@ -1,6 +1,5 @@
 """Each format is opened by its real consumer, from local files."""
 
-
 import cv2
 import numpy as np
 import pytest
@@ -111,6 +110,8 @@ def test_zrr_has_the_levels_that_its_loaders_assume(crops, tmp_path):
     assert import_dataset("zrr", tmp_path / "out", tmp_path / "back").counts == counts
     back = open_dataset(tmp_path / "back")
     again = kept(back)
+    facts = ["capture_id", "scene", "split", "neutral", "srgb_from_camera", "brightness"]
+    assert all(row in crops.rows("captures", facts) for row in back.rows("captures", facts))
     for number, row in enumerate(train):
         assert_pixels(
             read_picture(back.file(again[f"train-{number}"]["target_path"])), crops, row["target_path"]
@@ -151,6 +152,20 @@ def test_an_imported_frame_loses_its_name_and_its_calibration_target(cubes, load
     (tar,) = (one for one in load_tars(tmp_path / "tar") if one["json"]["raw_source"] == "Zermatt.a.png")
     np.testing.assert_array_equal(tar["raw.npy"], expected)
     assert any(np.array_equal(decoded(one["raw_png"]), expected) for one in load_hf(tmp_path / "hf")["train"])
+
+
+def test_an_imported_target_keeps_sixteen_bits(zurich, tmp_path):
+    deep = np.random.default_rng(0).integers(0, 2**16, (32, 32, 3), np.uint16)
+    write_png(zurich.file("test/canon/0.png"), deep)
+    export(zurich.root, "webdataset", tmp_path / "out", names=True)
+    (sample,) = (one for one in load_tars(tmp_path / "out") if one["__key__"] == "test-0")
+    np.testing.assert_array_equal(sample["target.npy"], deep, strict=True)
+
+
+def test_an_import_whose_download_has_moved_asks_for_relink(zurich, tmp_path):
+    zurich.file("").rename(tmp_path / "moved")
+    with pytest.raises(DatasetError, match="relink"):
+        export(zurich.root, "hf", tmp_path / "out")
 
 
 def test_whole_frames(built, tmp_path):

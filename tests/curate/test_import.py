@@ -170,6 +170,81 @@ def test_lists_split_by_capture(pairs, tmp_path):
     assert any("IMG_9" in note for note in imported.notes)
 
 
+@pytest.mark.parametrize(
+    ("listed", "tested"),
+    [
+        ("1", ["1"]),
+        ('"YARD.dng"', ["Yard"]),
+        ("raw/1/0.png\n1/1.png", ["1"]),
+        ("D:\\data\\srgb\\Yard\\0.png\nYard_1", ["Yard"]),
+        ("/data/Yard\nraw/absent/1.png\nabsent/0.png", ["Yard"]),
+    ],
+)
+def test_a_list_finds_its_own_captures_where_file_names_recur(tmp_path, listed, tested):
+    for capture in ("0", "1", "Yard"):
+        for n in (0, 1):
+            put_pair(tmp_path / f"raw/{capture}/{n}.png", tmp_path / f"srgb/{capture}/{n}.png")
+    (tmp_path / "test.txt").write_text(listed)
+    patterns = {"raw": "raw/{capture}/{name}", "target": "srgb/{capture}/{name}"}
+
+    found = import_dataset(
+        "pairs", tmp_path, None, split_lists={"test": tmp_path / "test.txt"}, **patterns, **LEVELS
+    )
+
+    assert [item.key.capture for item in found.items if item.split == "test"] == tested * 2
+
+
+def test_a_listed_name_that_fits_several_samples_is_refused(tmp_path):
+    for capture in "ab":
+        put_pair(tmp_path / f"raw/{capture}/0.png", tmp_path / f"srgb/{capture}/0.png")
+    (tmp_path / "test.txt").write_text("0.png")
+    patterns = {"raw": "raw/{capture}/{name}", "target": "srgb/{capture}/{name}"}
+    with pytest.raises(UsageError, match="could be a_0 or b_0"):
+        import_dataset(
+            "pairs", tmp_path, None, split_lists={"test": tmp_path / "test.txt"}, **patterns, **LEVELS
+        )
+
+
+def test_a_capture_in_two_split_folders_is_pointed_out(tmp_path):
+    for n, split in enumerate(("train", "test")):
+        put_pair(tmp_path / f"{split}/raw/a_{n}.png", tmp_path / f"{split}/srgb/a_{n}.png")
+    patterns = {"raw": "{split}/raw/{capture}_{name}", "target": "{split}/srgb/{capture}_{name}"}
+    assert "splits leak" in import_dataset("pairs", tmp_path, None, **patterns, **LEVELS).notes[0]
+
+
+def test_frames_take_the_light_and_the_scene_of_their_own_folder(tmp_path):
+    source = tmp_path / "frames"
+    for capture, red in (("a", 1), ("b", 2)):
+        for n in (0, 1):
+            put(source / f"{capture}/{n}.png", 300, (16, 16, 3))
+        (source / capture / "gt.csv").write_text(f"image,r,g,b\n0,{red},1,1\n1,{red},1,1")
+    options = {"raw": "{capture}/{name}", **LEVELS}
+
+    import_dataset("nr2r", source, tmp_path / "ds", illuminants="{capture}/gt.csv", **options)
+
+    dataset = open_dataset(tmp_path / "ds")
+    assert [row["illuminant"][0] for row in dataset.rows("labels")] == [1, 1, 2, 2]
+    for manifest in ("labels", "captures"):
+        assert [row["scene"] for row in dataset.rows(manifest)] == ["a", "a", "b", "b"]
+    with pytest.raises(UsageError, match="another illuminant"):
+        import_dataset("nr2r", source, None, illuminants="*/gt.csv", **options)
+
+
+def test_damage_inside_a_raw_or_a_colour_mask_costs_only_its_sample(zrr, capsys):
+    for path in zrr.glob("*/huawei_raw/*.png"):
+        put(path.parent.with_name("mask") / path.name, 255, dtype=np.uint8)
+    put(zrr / "test/mask/1.png", 255, (16, 16, 3), np.uint8)
+    content = (zrr / "test/huawei_raw/0.png").read_bytes()
+    (zrr / "test/huawei_raw/0.png").write_bytes(content[:45] + bytes(8) + content[53:])
+
+    assert run("import", "zrr", zrr, "--dry-run") == 1
+
+    said = capsys.readouterr().err
+    for expected in ("12 train, 1 test", "0.png: is damaged", "1.png is not a grey picture"):
+        assert expected in said
+    assert run("import", "zrr", zrr) == 2
+
+
 def test_a_train_list_leaves_out_what_no_list_names(pairs, tmp_path):
     (tmp_path / "train.txt").write_text("IMG_1_0")
     (tmp_path / "test.txt").write_text("not_downloaded")
@@ -269,8 +344,10 @@ def test_an_export_comes_back_with_its_masks_and_captures(pairs, tmp_path):
     import_dataset("pairs", pairs, tmp_path / "ds", **patterns, **LEVELS)
     assert run("export", tmp_path / "ds", "--format", "zrr", "-o", tmp_path / "export") == 0
 
-    import_dataset("zrr", tmp_path / "export", tmp_path / "again")
+    notes = import_dataset("zrr", tmp_path / "export", tmp_path / "again").notes
 
+    assert not notes, "it is not Zurich's data, so it is not compared with that"
+    assert open_dataset(tmp_path / "again").info["imported"]["layout"] == "export"
     rows = open_dataset(tmp_path / "again").rows("crops")
     assert [row["mask_path"] for row in rows] == [f"train/mask/{n}.png" for n in range(6)]
     assert list(Counter(row["capture_id"] for row in rows).values()) == [2, 2, 2]
