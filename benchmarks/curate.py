@@ -169,7 +169,7 @@ def time_costs(folder: Path, captures: int) -> None:
                 assert sum(1 for _ in workers.map(len, [item] * count)) == count
             cost_ms = 1000 * (spent() - before)[2] / count
             print(f"{count:,} empty tasks: {cost_ms:.2f} CPU ms each in the command and the scheduler")
-    time_comparison(sorted((folder / "ds/cache/looks").iterdir()))
+    time_comparison(sorted((folder / "ds/cache/features").iterdir()))
 
 
 def time_comparison(looks: list[Path]) -> None:
