@@ -3,15 +3,16 @@
     python benchmarks/better_data.py [--photos DIR] [--work DIR]
 
 One simulated shoot is cut three ways: by the paper's recipe, and by `build-crops` with homographies and
-with flow. The tiny LiteISPNet learns from each with a plain L1 loss, from the same seeds. It is then scored
-on other scenes against their true geometry, on a fixed grid of crops that no filter chose.
+with flow. The tiny ISPW model learns from each with plain L1 losses and no flow, from the same seeds. It is
+scored on other scenes against their true geometry, on a fixed grid of crops that no filter chose.
 
 This takes about 20 minutes of one core. With --work, a second call goes on where the first stopped.
 """
 
 import argparse
 import tempfile
-from collections.abc import Iterator
+from copy import copy
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -23,13 +24,15 @@ from recipe import run_recipe
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.crops.build import build_crops
 from ispw_tools.dataset.folder import building, open_dataset
+from ispw_tools.jobs import Workers
 from ispw_tools.metrics import psnr, ssim
 from ispw_tools.rendering import packed_sample
-from ispw_tools.simulate.rig import RigShoot, write_rig_shoot
+from ispw_tools.simulate.rig import RigCapture, RigShoot, write_rig_shoot
 from ispw_tools.training.data import CropDataset
 from ispw_tools.training.loop import train
 
-SIDE, SPACING = 320, 480
+SIDE, SPACING = 320, 640
+DATASETS = ("recipe", "homography", "flow")
 SCORES = ("PSNR", "SSIM", "PSNR, colours matched")
 
 
@@ -48,16 +51,34 @@ def write_recipe_dataset(shoot: RigShoot, out: Path, ours: Path, jobs: int) -> N
         dataset.update(complete=True)
 
 
-def true_crops(shoot: RigShoot) -> Iterator[tuple[dict, np.ndarray, np.ndarray]]:
-    """Samples, their perfectly aligned targets, and where those show what the phone saw."""
-    for capture in shoot.captures:
-        frame, (target, seen) = packed_sample(read_raw(capture.raw)), capture.truth()
-        for y, x in product(*(range(0, side - SIDE + 1, SPACING) for side in seen.shape)):
-            full = np.s_[y : y + SIDE, x : x + SIDE]
-            packed = np.s_[:, y // 2 : (y + SIDE) // 2, x // 2 : (x + SIDE) // 2]
-            if seen[full].mean() > 0.5:
-                sample = frame | {name: frame[name][packed].copy() for name in ("raw", "coords")}
-                yield sample, target[full] / np.float32(255), seen[full].copy()
+def write_truth(capture: RigCapture) -> Path:
+    """A capture's samples, their perfectly aligned targets, and where those show what the phone saw."""
+    frame, (target, seen), crops = packed_sample(read_raw(capture.raw)), capture.truth(), []
+    for y, x in product(*(range(0, side - SIDE + 1, SPACING) for side in seen.shape)):
+        full = np.s_[y : y + SIDE, x : x + SIDE]
+        packed = np.s_[:, y // 2 : (y + SIDE) // 2, x // 2 : (x + SIDE) // 2]
+        if seen[full].mean() > 0.5:
+            crops.append(
+                (frame["raw"][packed], frame["coords"][packed], frame["as_shot"], target[full], seen[full])
+            )
+    np.savez(capture.raw.with_suffix(".npz"), *map(np.stack, zip(*crops, strict=True)))
+    return capture.raw.with_suffix(".npz")
+
+
+def trial(work: Path, steps: int, truths: list[Path], job: tuple[str, int]) -> np.ndarray:
+    """Train on one dataset from one seed, and score each true crop."""
+    torch.set_num_threads(1)
+    (name, seed), scores = job, []
+    crops = CropDataset(work / name, split=None, cache=work / "cache")
+    few = copy(crops)
+    few.rows = crops.rows[:2]  # for the run's own page, which plays no part here
+    options = {"settings": {"align": "none"}, "steps": steps, "seed": seed, "validation": few, "workers": 0}
+    run = train(crops, work / f"run-{name}-{seed}", "ispw", progress=False, **options)
+    for path in truths:
+        for raw, coords, as_shot, target, seen in zip(*np.load(path).values(), strict=True):
+            prediction = run.predict({"raw": raw, "coords": coords, "as_shot": as_shot})
+            scores.append(score(prediction, target / np.float32(255), seen))
+    return np.array(scores)
 
 
 def score(prediction: np.ndarray, target: np.ndarray, seen: np.ndarray) -> list[float]:
@@ -82,22 +103,18 @@ def compare(work: Path, options: argparse.Namespace) -> None:
     if not (work / "recipe/dataset.json").exists() or "complete" not in open_dataset(work / "recipe").info:
         write_recipe_dataset(taught, work / "recipe", work / "homography", options.jobs)
 
-    truths, means = list(true_crops(unseen)), {}
-    print(f"{len(truths)} crops of {options.unseen} unseen scenes. Scores: {'; '.join(SCORES)}")
-    for name in ("recipe", "homography", "flow"):
-        crops, rows = CropDataset(work / name, split=None), []
-        for seed in range(options.seeds):
-            out, plain_l1 = work / f"run-{name}-{seed}", {"align": "none"}
-            run = train(
-                crops, out, "liteispnet", settings=plain_l1, steps=options.steps, seed=seed, progress=False
-            )
-            rows.append(np.mean([score(run.predict(sample), *truth) for sample, *truth in truths], axis=0))
-            print(f"{name:<11}{len(crops):>6} crops, seed {seed}: {rows[-1].round(4)}", flush=True)
-        means[name] = np.array(rows)
+    with Workers(options.jobs, progress=True) as workers:
+        truths = sorted(path for _, path in workers.map(write_truth, unseen.captures))
+        jobs = product(DATASETS, range(options.seeds))
+        found = dict(workers.map(partial(trial, work, options.steps, truths), jobs, "Training"))
+    print(f"{len(found['recipe', 0])} crops of {options.unseen} unseen scenes. Scores: {'; '.join(SCORES)}")
+    means = {
+        name: np.array([found[name, seed].mean(0) for seed in range(options.seeds)]) for name in DATASETS
+    }
     for name, rows in means.items():
         gains = rows - means["recipe"]
-        print(f"{name:<11} mean {rows.mean(0).round(4)}, over the recipe {gains.mean(0).round(4)}")
-        print(f"{'':<11} PSNR over the recipe by seed: {gains[:, 0].round(2)}")
+        print(f"{name}, {len(CropDataset(work / name, None, cache=False))} crops: {rows.mean(0).round(4)}")
+        print(f"  over the recipe: {gains.mean(0).round(4)}; by seed: {gains.round(3).tolist()}")
 
 
 def main() -> None:
@@ -108,13 +125,12 @@ def main() -> None:
         "captures": 6,
         "unseen": 4,
         "seeds": 3,
-        "steps": 1500,
-        "jobs": 1,
+        "steps": 1000,
+        "jobs": 2,
         "scale": 1.0,
     }.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     options = parser.parse_args()
-    torch.set_num_threads(options.jobs)
     with tempfile.TemporaryDirectory() as folder:
         compare(options.work or Path(folder), options)
 

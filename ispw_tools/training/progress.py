@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
@@ -45,7 +46,7 @@ def _example(run: Run, samples: Samples, index: int) -> Example:
     row, scores = samples.rows[index], {}
     sample: Sample
     if isinstance(samples, NightDataset):
-        sample = samples.reduced(index, _SIDE)
+        sample = samples.reduced(index, min(_SIDE, *samples.size(index)))
         camera_rgb = sample["raw"].transpose(1, 2, 0)
         name = row["raw_source"] or row["capture_id"]
     else:
@@ -69,6 +70,10 @@ def _example(run: Run, samples: Samples, index: int) -> Example:
         if valid is None or valid.any():
             scores["psnr"] = min(psnr(prediction, target, valid), 100.0)
         pictures |= {"prediction": to_8_bits(prediction), "target": to_8_bits(target)}
+    if isinstance(samples, NightDataset):
+        width, height = samples.size(index)
+        shape = (max(len(camera_rgb) * width // height, 1), len(camera_rgb))
+        pictures = {title: np.asarray(cv2.resize(square, shape)) for title, square in pictures.items()}
     return Example(name, pictures, scores)
 
 

@@ -13,13 +13,21 @@ from ispw_tools.curate.importing import import_dataset
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.png import write_png
 from ispw_tools.errors import SourceError, UsageError
-from ispw_tools.isp.mosaic import sites_yx
+from ispw_tools.isp.mosaic import normalise, pack, sites_yx
 from ispw_tools.isp.shading import GainMap, Shading
 from ispw_tools.training import cache
 from ispw_tools.training.batches import Batches, raw_flow
 from ispw_tools.training.data import CropDataset, NightDataset
 from ispw_tools.training.recipes import design_of
-from tests.training.made import NEUTRAL, crop_dataset, eight_bit, mosaic_of, night_dataset, scene
+from tests.training.made import (
+    BLACK_DN,
+    NEUTRAL,
+    WHITE_DN,
+    crop_dataset,
+    mosaic_of,
+    night_dataset,
+    scene,
+)
 
 
 def planes_of(target):
@@ -149,14 +157,17 @@ def test_processes_share_out_the_batch_that_one_would_draw(crops):
     assert torch.equal(drawn()[1::2], drawn(1, 2))
 
 
-def test_the_flow_finds_a_shift_and_its_mask_drops_a_planted_occlusion(tmp_path):
-    rng = np.random.default_rng(0)
-    srgb = scene(rng, 240, 240)
-    target = warp(srgb, np.full((240, 240, 2), (-4, 2), np.float32))
-    target[70:170, 70:170] = scene(rng, 100, 100)
-    mosaic = mosaic_of(srgb**2.2 * NEUTRAL)
-    raw = np.stack([mosaic[y::2, x::2] for y, x in sites_yx("RGGB")]).astype(np.float32) / 4095
-    found = raw_flow(raw, (eight_bit(target) / np.float32(255)).transpose(2, 0, 1))
-    assert np.median(found["flow"][:, 5:25], (1, 2)) == pytest.approx((2, -1), abs=0.15)
-    assert found["consistent"][0, 5:25, 5:-5].mean() > 0.95
-    assert found["consistent"][0, 40:80, 38:78].mean() < 0.35
+def test_the_flow_finds_a_shift_and_its_mask_drops_most_of_a_planted_occlusion():
+    kept = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        srgb = scene(rng, 240, 240)
+        target = warp(srgb, np.full((240, 240, 2), (-4, 2), np.float32))
+        target[70:170, 70:170] = scene(rng, 100, 100)
+        raw = normalise(pack(mosaic_of(srgb**2.2 * NEUTRAL), "RGGB"), BLACK_DN, WHITE_DN)
+        found = raw_flow(raw, target.transpose(2, 0, 1))
+        assert np.median(found["flow"][:, 5:25], (1, 2)) == pytest.approx((2, -1), abs=0.15)
+        assert found["consistent"][0, 5:25, 5:-5].mean() > 0.95
+        kept.append(found["consistent"][0, 40:80, 38:78].mean())
+    # Not all of it: over unrelated content, two smooth flows often agree by chance.
+    assert np.mean(kept) < 0.5

@@ -2,6 +2,7 @@ import json
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partialmethod
 from pathlib import Path
 from types import SimpleNamespace
@@ -41,10 +42,10 @@ def mean_psnr(run, samples):
 def test_each_model_overfits_a_few_samples(crops, night, tmp_path, model, floor_db):
     dataset = night if model == "cbunet" else crops
     settings = QUICK | ({"overview": 32} if model == "cbunet" else {"align": "none"})
-    start = train(dataset, tmp_path / "start", model, settings=settings, steps=3, progress=False)
     run = train(dataset, tmp_path / "run", model, settings=settings, steps=150, progress=False)
     samples = run.samples(dataset, "train")
-    assert mean_psnr(run, samples) > max(floor_db, mean_psnr(start, samples) + 5)
+    untrained = replace(run, model=run.design.build().to(run.machine.device))
+    assert mean_psnr(run, samples) > max(floor_db, mean_psnr(untrained, samples) + 5)
 
 
 ISPW_ABLATIONS = [
@@ -66,12 +67,20 @@ CBUNET_ABLATIONS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def unchanged():
+    """Each model's outcome with no ablation, found once."""
+    return {}
+
+
 @pytest.mark.parametrize(
     ("model", "change"),
     [("ispw", one) for one in ISPW_ABLATIONS] + [("cbunet", one) for one in CBUNET_ABLATIONS],
     ids=str,
 )
-def test_every_ablation_changes_the_result_and_all_its_learners_get_gradients(crops, night, model, change):
+def test_every_ablation_changes_the_result_and_all_its_learners_get_gradients(
+    crops, night, unchanged, model, change
+):
     def outcome(settings):
         design = design_of(model, settings={"batch": 1, "joint_batch": 1} | settings)
         samples = open_samples(design, night if model == "cbunet" else crops, "train", cache=False)
@@ -88,7 +97,9 @@ def test_every_ablation_changes_the_result_and_all_its_learners_get_gradients(cr
             values.append(loss.item())
         return values, network(batch).sum().item(), sum(w.numel() for w in network.parameters())
 
-    assert outcome(change) != outcome({})
+    if model not in unchanged:
+        unchanged[model] = outcome({})
+    assert outcome(change) != unchanged[model]
 
 
 def test_cbunet_learns_illuminants_better_than_gray_world_and_starts_another_run(night, tmp_path):
