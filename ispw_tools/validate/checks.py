@@ -6,7 +6,7 @@ docs/validating.md gives the reason for each limit.
 
 import numpy as np
 
-from ispw_tools.validate.evidence import MATCHING, Evidence
+from ispw_tools.validate.evidence import Evidence
 from ispw_tools.validate.peers import SOUND, Answer, Fault, Peers, gain_ev, is_glimpse
 from ispw_tools.validate.selection import Shot
 
@@ -28,21 +28,29 @@ def bayer_phase(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
 
 
 def shuffled_pairs(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
-    if not seen.matches:
+    """A poor match proves nothing: a crop may be flat, noisy, or crossed by something that one camera saw.
+
+    It takes a wide area where the two pictures show different things, and next to none where they agree.
+    """
+    if not (matches := seen.matches):
         return None
-    likeness = {name: match.likeness for name, match in seen.matches.items()}
-    whole = len(likeness) >= 3 or shot.is_frame
-    limit = MATCHING if whole and np.median(list(likeness.values())) < MATCHING else 0.22
-    if not (strangers := [name for name, value in likeness.items() if value < limit]):
-        return SOUND if max(likeness.values()) >= MATCHING else None
-    worst = np.median([likeness[name] for name in strangers])
-    counted = f" in {len(strangers)} of {len(likeness)} crops" * (len(shot.samples) > 1)
-    return Fault(f"The detail of RAW and target correlates by only {worst:.2f}{counted}.", strangers)
+    least = 0.1 if shot.is_frame else 0.4  # a frame and its target are of one moment
+    strangers = [name for name, one in matches.items() if one.unlike >= least and one.alike < one.unlike / 10]
+    alike, unlike, busy = np.mean([(one.alike, one.unlike, one.busy) for one in matches.values()], axis=0)
+    if len(matches) >= 4 and alike < busy / 20 and (unlike >= 0.15 or busy >= 0.6):
+        return Fault(f"Its targets show {alike / busy:.0%} of the detail in its {len(matches)} RAW crops.")
+    if strangers:
+        share = np.mean([matches[name].unlike for name in strangers])
+        counted = f", in {len(strangers)} of {len(matches)} crops" * (len(shot.samples) > 1)
+        return Fault(
+            f"RAW and target show different things over {share:.0%} of the area{counted}.", strangers
+        )
+    return SOUND if any(one.agrees for one in matches.values()) else None
 
 
 def shifted_targets(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
-    matches = {name: match for name, match in seen.matches.items() if match.likeness >= MATCHING}
-    if not matches:
+    matches = {name: match for name, match in seen.matches.items() if match.agrees}
+    if sum(match.alike for match in matches.values()) < 0.25 and not (shot.is_frame and matches):
         return None
     shifts = np.array([match.shift_xy_px for match in matches.values()])
     lengths, (x, y) = np.hypot(*shifts.T), np.median(shifts, axis=0)
@@ -50,13 +58,14 @@ def shifted_targets(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
     # The fewer the crops, the more their own parallax may pass for a shift of them all.
     limit = 0.75 if len(matches) >= 4 or shot.is_frame else 1.5 if len(matches) == 3 else 2.5
     if np.hypot(x, y) > slack * limit:
-        return Fault(f"The target lies {x:+.1f} px across and {y:+.1f} px down from its RAW.")
+        words = f"The target lies {x:+.1f} px across and {y:+.1f} px down from its RAW."
+        return Fault(words, narrow=limit > 1 and bool(np.hypot(x, y) < 2 * slack * limit))
     if np.median(lengths) > 2.5 * slack:
         return Fault(f"Its targets lie {np.median(lengths):.1f} px from their RAWs, in no one direction.")
     far = [
         name
         for (name, match), length in zip(matches.items(), lengths, strict=True)
-        if length > 6 * match.coarseness
+        if length > 6 * match.coarseness and match.alike >= 0.25
     ]
     if far:
         return Fault(

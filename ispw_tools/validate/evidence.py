@@ -17,12 +17,11 @@ from ispw_tools.isp.sliders import automatic_sliders, finish
 from ispw_tools.isp.tone import key_stops
 from ispw_tools.metrics import angular_error
 from ispw_tools.validate import photometry, sensor
+from ispw_tools.validate.brackets import Step
 from ispw_tools.validate.matching import Match, match_pair
 from ispw_tools.validate.reading import Blocks, Pair, read_pair
 from ispw_tools.validate.selection import Shot
 
-MATCHING = 0.4
-"""The likeness from which a target is taken to show its RAW's view."""
 _CLEAR_FIT = 1.3
 
 
@@ -48,6 +47,8 @@ class Evidence:
     middle_grey_ev: float | None = None
     key_ev: float | None = None
     """The target's lit part, in stops from middle grey."""
+    steps: list[Step] = field(default_factory=list)
+    """From other frames of its bracket. `examine` leaves them to `measure_steps`, which is slower."""
     finish_ev: float | None = None
     """The stops by which a frame's target is brighter than the automatic sliders would make it."""
     target_light_deg: float | None = None
@@ -82,7 +83,7 @@ def examine(shot: Shot, deadline: float = math.inf) -> Evidence:
         return evidence
 
     blocks = Blocks.joined(parts)
-    strangers = sum(match.likeness < MATCHING for match in evidence.matches.values())
+    strangers = sum(not match.agrees for match in evidence.matches.values())
     paired = photometry.paired(blocks) if 2 * strangers <= len(evidence.matches) else None
     if not shot.samples[0].row.get("camera_rgb_path"):
         evidence.green_mismatch = sensor.green_mismatch(blocks)
@@ -114,7 +115,7 @@ def examine(shot: Shot, deadline: float = math.inf) -> Evidence:
 
 
 def _blocks(pair: Pair, match: Match | None) -> Blocks:
-    aligned = match and match.likeness >= MATCHING
+    aligned = match and match.agrees
     noisy = match is not None and match.coarseness > 1
     blocks = pair.blocks(np.array(match.shift_xy_px if match and aligned else (0, 0)), noisy)
     if match and not aligned:

@@ -23,6 +23,12 @@ def stray_exposure(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
         return Fault(f"The target is all but {'white' if seen.key_ev > 0 else 'black'}.", narrow=True)
     if shot.is_frame and key is not None:
         return _stray_finish(shot, seen, key, peers)
+    # One frame may itself be the stray, so both must speak against the target, and in one direction.
+    offs = np.array([step.measured_ev / peers.stop - step.stated_ev for step in seen.steps])
+    limits = np.array([0.25 + 0.25 * abs(step.stated_ev) for step in seen.steps])
+    if seen.steps and ((offs > limits).all() or (offs < -limits).all()):
+        words = f"The photo is {_stops(offs.mean())} than the other frames of its bracket imply."
+        return Fault(words, narrow=abs(offs.mean()) < 0.7)
     if gain is None or key is None:
         return None
     bracket = peers.brackets[shot.capture]

@@ -90,6 +90,16 @@ class Peers:
         return self._usual(metered_gain_ev)
 
     @cached_property
+    def stop(self) -> float:
+        """How many stops the DSLR's tone curve makes of one, from the frames that are not the targets."""
+        slopes = [
+            (first.measured_ev - second.measured_ev) / (first.stated_ev - second.stated_ev)
+            for first, second in (seen.steps for _, seen in self.shots if seen.steps)
+            if first.stated_ev != second.stated_ev
+        ]
+        return float(np.clip(np.median(slopes or [1]), 0.7, 1.5))
+
+    @cached_property
     def brackets(self) -> dict[str, dict[float, Evidence]]:
         """By capture and then by stated EV, the exposures that could be measured."""
         brackets: dict[str, dict[float, Evidence]] = defaultdict(dict)

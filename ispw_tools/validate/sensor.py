@@ -30,7 +30,8 @@ def green_mismatch(blocks: Blocks) -> float:
     """
     red, green_1, green_2, blue = blocks.raw.T
     greens = max(np.abs(green_1 - green_2).mean(), 0.1 * (red + blue - green_1 - green_2).mean())
-    return float((greens + 1e-6) / (np.abs(red - blue).mean() + 1e-6))
+    # A flat surface may be as red as it is blue, and a real sensor's greens differ by a percent or two.
+    return float((greens + 1e-6) / (np.abs(red - blue).mean() + 0.02 * abs(blocks.raw.mean()) + 1e-6))
 
 
 def peak_dn(counts: NDArray) -> int:

@@ -2,17 +2,18 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tqdm import tqdm
 
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset
 from ispw_tools.errors import DatasetError, UsageError
 from ispw_tools.jobs import Crashed, Workers
+from ispw_tools.validate.brackets import measure_steps
 from ispw_tools.validate.evidence import Evidence, examine
 from ispw_tools.validate.findings import Examined, Finding, find_faults
 from ispw_tools.validate.page import write_verdict
@@ -50,7 +51,7 @@ def validate(
     folder = open_dataset(dataset)
     page = _page_path(folder, report)
     selection = select(folder, _MOST_SAMPLES)
-    examined = list(_examine_all(selection.shots, start + _CHECKS_END_S, jobs, progress))
+    examined = examine_all(folder, selection.shots, start + _CHECKS_END_S, jobs, progress)
     if not examined:
         raise DatasetError(f"{dataset} could not be read in {_CHECKS_END_S} s. Copy it to a faster disk.")
     findings = find_faults(examined)
@@ -84,25 +85,35 @@ def _page_path(folder: DatasetFolder, report: str | Path | None) -> Path:
     return page
 
 
-def _examine_all(shots: list[Shot], deadline: float, jobs: int | None, progress: bool) -> Iterator[Examined]:
-    """In the order of `shots`, as many as there is time for."""
-    work = partial(examine, deadline=deadline)
-    results: dict[int, Evidence | Crashed]
-    if sum(50 if shot.is_frame else len(shot.samples) for shot in shots) < _LITTLE_WORK or jobs == 1:
-        results = {
-            id(shot): work(shot) for shot in tqdm(shots, "Checking", disable=None if progress else True)
-        }
-    else:
-        with Workers(jobs, progress=progress) as workers:
-            results = {id(shot): result for shot, result in workers.map(work, shots, "Checking")}
-    for shot in shots:
-        result = results[id(shot)]
-        if isinstance(result, Crashed):
-            result = Evidence(
-                len(shot.samples), {one.id: f"{one.raw}: {result.problem}" for one in shot.samples}
-            )
-        if result.read:
-            yield shot, result
+def examine_all(
+    dataset: DatasetFolder, shots: list[Shot], deadline: float, jobs: int | None, progress: bool
+) -> list[Examined]:
+    """In the order of `shots`, as many as there is time for. Their brackets get what time is left."""
+    little = jobs == 1 or sum(50 if shot.is_frame else len(shot.samples) for shot in shots) < _LITTLE_WORK
+    with Workers(jobs, progress=progress) as workers:
+
+        def each(work: Callable[[Shot], Any], shots: list[Shot], label: str) -> list[tuple[Shot, Any]]:
+            if little:
+                bar = tqdm(shots, label, disable=None if progress and shots else True)
+                return [(shot, work(shot)) for shot in bar]
+            results = {id(shot): result for shot, result in workers.map(work, shots, label)}
+            return [(shot, results[id(shot)]) for shot in shots]
+
+        examined = []
+        for shot, seen in each(partial(examine, deadline=deadline), shots, "Checking"):
+            if isinstance(seen, Crashed):
+                seen = Evidence(
+                    len(shot.samples), {one.id: f"{one.raw}: {seen.problem}" for one in shot.samples}
+                )
+            if seen.read:
+                examined.append((shot, seen))
+        evidence = {id(shot): seen for shot, seen in examined}
+        bracketed = [shot for shot, _ in examined if shot.camera.get("bracket_evs")]
+        for shot, steps in each(
+            partial(measure_steps, dataset=dataset, deadline=deadline), bracketed, "Brackets"
+        ):
+            evidence[id(shot)].steps = [] if isinstance(steps, Crashed) else steps
+    return examined
 
 
 def _usable(examined: list[Examined], findings: list[Finding]) -> list[tuple[Shot, int]]:

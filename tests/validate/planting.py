@@ -80,6 +80,11 @@ def repaint(photo, change):
     Image.fromarray(change(pixels)).save(photo, quality=95, exif=exif)
 
 
+def replace_pixels(photo, other):
+    with Image.open(other) as image:
+        repaint(photo, lambda _: np.array(image))
+
+
 def copied(source, out):
     return open_dataset(shutil.copytree(source, out))
 

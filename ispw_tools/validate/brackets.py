@@ -1,0 +1,67 @@
+"""How bright a target's photo is beside the other frames of its bracket, where they are still at hand.
+
+Two cameras that meter for themselves differ by a stop, so a RAW cannot prove its target a stop out.
+"""
+
+import math
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ispw_tools.dataset.files import file_checksum
+from ispw_tools.dataset.folder import DatasetFolder, Row
+from ispw_tools.errors import SourceError
+from ispw_tools.isp.colour import srgb_decode
+from ispw_tools.validate.selection import Shot
+
+_SIDE_PX = 200
+_RANKS = np.linspace(0.005, 0.995, 100)
+_MIDTONES = (0.02, 0.6)
+_LEAST_RANKS = 8
+
+
+class Step(NamedTuple):
+    """From another frame of the bracket to the target's photo, in stops."""
+
+    stated_ev: float
+    measured_ev: float
+
+
+def measure_steps(shot: Shot, dataset: DatasetFolder, deadline: float = math.inf) -> list[Step]:
+    """From the two frames nearest in exposure. Empty unless all three can be read and compared in time."""
+    evs = shot.camera.get("bracket_evs") or []
+    if len(evs) < 3 or None in evs or evs.count(shot.ev) != 1 or time.time() > deadline:
+        return []
+    ranks = sorted(range(len(evs)), key=lambda rank: abs(evs[rank] - shot.ev))[:3]
+    with suppress(OSError, SourceError, ImportError):  # a machine for training has no camera files or readers
+        own, *others = (_tones(dataset, shot.camera, rank) for rank in ranks)
+        steps = [
+            Step(shot.ev - evs[rank], measured_ev)
+            for rank, other in zip(ranks[1:], others, strict=True)
+            if (measured_ev := stops_between(other, own)) is not None
+        ]
+        return steps if len(steps) == 2 else []
+    return []
+
+
+def stops_between(first: NDArray, second: NDArray) -> float | None:
+    """How much brighter the second is, at the ranks where neither is near black or white."""
+    both = np.stack([first, second])
+    middle = ((both > _MIDTONES[0]) & (both < _MIDTONES[1])).all(axis=0)
+    return float(np.median(np.log2(second[middle] / first[middle]))) if middle.sum() >= _LEAST_RANKS else None
+
+
+def _tones(dataset: DatasetFolder, capture: Row, rank: int) -> NDArray:
+    """A frame's linear green by rank, which a small move of the camera leaves as it is."""
+    from ispw_tools.camera.folders import is_camera_raw
+    from ispw_tools.camera.photo import read_photo
+
+    path = dataset.source("dslr", capture["bracket_sources"][rank])
+    if is_camera_raw(path) or file_checksum(path) != capture["bracket_sha256"][rank]:
+        raise SourceError(path, "is not a finished photo that the dataset was built from.")
+    photo = read_photo(path, _SIDE_PX)
+    step = max(max(photo.shape) // _SIDE_PX, 1)
+    return np.quantile(srgb_decode(photo[::step, ::step])[..., 1], _RANKS)
