@@ -42,9 +42,7 @@ def ingest(
     from ispw_tools.night.ingest import ingest
 
     defaults = MosaicDefaults(cfa, black, white)
-    done = ingest(
-        raw_dir, out, denoiser=denoiser, defaults=defaults, jobs=jobs, scheduler=scheduler, progress=True
-    )
+    done = ingest(raw_dir, out, denoiser=denoiser, defaults=defaults, jobs=jobs, scheduler=scheduler)
     _list("Warning", done.warnings)
     _list("Error", done.problems)
     say(f"Frames: {done.frames} ({done.made} made now). Unreadable: {len(done.problems)}. See {done.report}")
@@ -68,7 +66,7 @@ def import_marks(
     """
     from ispw_tools.night.marks_file import import_marks
 
-    done = import_marks(dataset, csv, annotator=annotator, jobs=jobs, progress=True)
+    done = import_marks(dataset, csv, annotator=annotator, jobs=jobs)
     for name, flags in done.flags.items():
         _list("Warning", {name: " ".join(flags)})
     if done.replaced:
@@ -80,7 +78,7 @@ def import_marks(
 def export_marks(dataset: DatasetArgument, csv: MarksFile) -> None:
     """Write every annotator's boxes and skips as a table that import-marks reads.
 
-    Example: ispw-tools night export-marks night marks.csv
+    Example: ispw-tools night export-marks night all-marks.csv
     """
     from ispw_tools.night.marks_file import export_marks
 
@@ -116,7 +114,6 @@ def render(
             auto_illuminant=auto_illuminant,
             jobs=jobs,
             scheduler=scheduler,
-            progress=True,
         )
     )
 
@@ -133,7 +130,7 @@ def to_lightroom(
     """
     from ispw_tools.night.editor import to_lightroom
 
-    done = to_lightroom(dataset, folder, jobs=jobs, progress=True)
+    done = to_lightroom(dataset, folder, jobs=jobs)
     say(f"Written to {folder}: {len(done.written)}. There already: {len(done.kept)}.")
     say("Export them at full size, uncropped and under the same names, to another folder.")
     _conclude(done.rendered)
@@ -152,7 +149,7 @@ def from_lightroom(
     """
     from ispw_tools.night.editor import from_lightroom
 
-    done = from_lightroom(dataset, folder, author=author, jobs=jobs, progress=True)
+    done = from_lightroom(dataset, folder, author=author, jobs=jobs)
     _list("Refused", done.refused)
     say(f"Targets imported: {len(done.imported)}. Refused: {len(done.refused)}.")
     _conclude(done.rendered, failed=bool(done.refused))

@@ -21,7 +21,6 @@ from ispw_tools.isp.orientation import upright
 from ispw_tools.jobs import Crashed
 from ispw_tools.night.frames import Frame, FrameNames, load_frames
 from ispw_tools.night.ingest import frame_workers
-from ispw_tools.night.marks import latest
 from ispw_tools.night.render import Rendered, render, srgb_chunks
 from ispw_tools.night.xmp import read_edit
 
@@ -48,7 +47,7 @@ class Received:
 
 
 def to_lightroom(
-    path: str | Path, folder: str | Path, *, jobs: int | None = None, progress: bool = False
+    path: str | Path, folder: str | Path, *, jobs: int | None = None, progress: bool = True
 ) -> Sent:
     """Bring the labels up to date, and copy each 16-bit picture to `folder` as STEM_TICKET.png.
 
@@ -91,12 +90,12 @@ def from_lightroom(
     *,
     author: str | None = None,
     jobs: int | None = None,
-    progress: bool = False,
+    progress: bool = True,
 ) -> Received:
     """Take the exports in `folder` as targets, in 8-bit sRGB, then bring the labels up to date.
 
     Targets are kept under edits/ and recorded as decisions; none is ever deleted. An export is refused if
-    it is cropped, resized, turned or not edited, or if another in the folder is of the same frame.
+    it is cropped, resized, turned or not edited, or if the folder has another new one of its frame.
     """
     dataset, folder = open_dataset(path, "night"), Path(folder)
     exports = [export for export in find_photos(folder) if not is_camera_raw(export)]
@@ -115,17 +114,25 @@ def from_lightroom(
     with frame_workers(len(work), jobs, None, progress) as workers:
         for (export, frame, _), edit in workers.map(partial(_take, folder), work, "Reading exports"):
             if isinstance(edit, Crashed | SourceError):
-                refused[export] = edit.problem
+                ours = isinstance(edit, SourceError) and edit.path.is_relative_to(dataset.root)
+                refused[export] = f"cannot be checked: {edit}, then import it again" if ours else edit.problem
             else:
                 taken.setdefault(frame.id, {})[export] = edit
     edits = {}
     for key, versions in taken.items():
-        if len(versions) == 1:
-            (edits[key],) = versions.values()
+        # A frame that was edited again often has its new export beside the one that was imported before.
+        imported = {done.value["sha256"]: done.revision for done in dataset.decisions.history("edit", key)}
+        new = {export: edit for export, edit in sorted(versions.items()) if edit["sha256"] not in imported}
+        if len(new) > 1:
+            refused |= dict.fromkeys(new, f"is one of several new exports of {frames[key].name}. Keep one.")
+        elif new:
+            (edits[key],) = new.values()
         else:
-            refused |= dict.fromkeys(versions, f"is one of several exports of {frames[key].name}. Keep one.")
+            last = max(sorted(versions), key=lambda export: imported[versions[export]["sha256"]])
+            edits[key] = versions[last]
     # Importing a folder again must not outrank sliders that were set in the meantime.
-    changed = {key: edit for key, edit in edits.items() if edit != latest(frames[key], "edit").value}
+    standing = {key: edit | {"source": None} for key, edit in dataset.decisions.values("edit").items()}
+    changed = {key: edit for key, edit in edits.items() if edit | {"source": None} != standing.get(key)}
     dataset.decisions.record("edit", changed, author)
     return Received(
         sorted(frames[key].name for key in edits),

@@ -16,26 +16,36 @@ from ispw_tools.camera.folders import find_raws
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import MosaicDefaults, Raw
 from ispw_tools.dataset.files import PARTIAL_SUFFIX, file_checksum, fingerprint, write_atomic
-from ispw_tools.dataset.folder import DatasetFolder, Row, building, located
+from ispw_tools.dataset.folder import DatasetFolder, Row, building
 from ispw_tools.dataset.png import encode_jpeg, write_png
 from ispw_tools.dataset.splits import NIGHT_SHARES
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.colour import gray_world
 from ispw_tools.jobs import Crashed, Workers
 from ispw_tools.night.denoise import denoise_raw
-from ispw_tools.night.frames import THUMBNAIL_PX, Frame, whole_planes
+from ispw_tools.night.frames import THUMBNAIL_PX, Frame, load_frames, whole_planes
 from ispw_tools.night.plugins import Choice, Model, choose_model
 from ispw_tools.night.receipts import Receipt
 from ispw_tools.night.report import write_report
+from ispw_tools.night.sources import adopt_folder, mosaic_checksum, recognise
 from ispw_tools.survey.scenes import place_captures
 from ispw_tools.survey.shots import Shot, Survey
 
 _DETAIL_PX = 240
+_NO_MATRIX = "has no colour matrix, so its colours will be pale. Add color_matrix_1 to its JSON."
+_GONE = (
+    "is gone, or is now another picture, so its frame has left the dataset. Its marks and edits are kept, "
+    "and count again if the file is put back."
+)
+_OUTLIVED = " (its frame stays as it was ingested)"
 
 
 @dataclass(frozen=True)
 class Ingested:
-    """`problems` gives the cause and the remedy for each file that could not be used, by name."""
+    """`problems` gives the cause and the remedy for each file that could not be used, by name.
+
+    `warnings` names the frames that have no colour matrix, and those whose files are gone.
+    """
 
     frames: int
     made: int
@@ -52,14 +62,15 @@ def ingest(
     defaults: MosaicDefaults | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
-    progress: bool = False,
+    progress: bool = True,
 ) -> Ingested:
     """Denoise each RAW file under `raw_dir` into the night dataset `out`, and give it previews and a split.
 
-    `denoiser` is "shipped", "none", an .onnx file or a function (see `plugins.Choice`); by default the
-    dataset keeps the one it has. A rerun does only what is new, changed or missing, and keeps all decisions.
+    `denoiser` is "shipped", "none", an .onnx file or a function (see `plugins.Choice`). The dataset keeps
+    it, and each of the `defaults`, until another is given. A rerun does only what is new, changed or missing,
+    and keeps all decisions. A frame leaves when its file is gone, but stays if that is only damaged.
     """
-    raw_dir, defaults = Path(raw_dir).absolute(), defaults or MosaicDefaults()
+    raw_dir = Path(raw_dir).absolute()
     if not (paths := find_raws(raw_dir)):
         raise UsageError(
             f"{raw_dir} holds no RAW files. Name a folder of camera RAW files, or of PNG + JSON."
@@ -69,36 +80,48 @@ def ingest(
         frame_workers(len(paths), jobs, scheduler, progress) as workers,
     ):
         sweep(dataset)
+        earlier = load_frames(dataset) if dataset.has("frames") else {}
+        given = {
+            name: value for name, value in vars(defaults or MosaicDefaults()).items() if value is not None
+        }
+        defaults = MosaicDefaults(**dataset.info["settings"].get("mosaic_defaults", {}) | given)
         survey = Survey(dataset.cache, workers)
-        shots = survey.raws(raw_dir, paths, defaults)
-        _adopt_folder(dataset, raw_dir, shots)
+        shots = recognise(dataset, raw_dir, survey.raws(raw_dir, paths, defaults), earlier, defaults, workers)
+        rows = {shot.id: _source_row(shot) for shot in shots}
+        problems = {shot.id: shot.problem for shot in shots if shot.problem}
+        absent = [frame for key, frame in earlier.items() if key not in rows]
+        unreadable = {rows[key]["raw_source"]: key for key in problems}
+        gone = [frame for frame in absent if frame.name not in unreadable]
+        adopt_folder(dataset, raw_dir, gone, len(earlier))
         model = choose_model(dataset, "denoiser", denoiser)
         dataset.update(settings=dataset.info["settings"] | {"mosaic_defaults": vars(defaults)})
 
-        rows = {shot.id: _source_row(shot) for shot in shots}
-        problems = {shot.id: shot.problem for shot in shots if shot.problem}
         readable = [Frame(dataset, rows[shot.id]) for shot in shots if not shot.problem]
         made, failed = make_frames(readable, workers, model)
         problems |= failed
-        usable = {shot.id: shot for shot in shots if shot.id not in problems}
-        for key, place in place_captures(survey, usable, dataset.decisions, NIGHT_SHARES).items():
-            rows[key] |= {"status": "ingested", **place._asdict()}
         for key, problem in problems.items():
             rows[key] |= {"status": "unreadable", "reason": "unreadable", "detail": problem}
-        dataset.write_rows("captures", rows.values())
-        dataset.write_rows("frames", (rows[key] for key in usable))
-        if dataset.has("labels"):
-            dataset.write_rows("labels", _labels_that_stand(dataset, rows))
+        usable = {shot.id: shot for shot in shots if shot.id not in problems}
+        for frame in absent:
+            if frame.name in unreadable and _receipt(frame, model).result():
+                # Its denoised mosaic may be the last good copy of the shot.
+                detail = rows.pop(unreadable.pop(frame.name))["detail"] + _OUTLIVED
+                rows[frame.id] = frame.row | {"detail": detail}
+                shot = Shot(frame.name, frame.id, frame.row["source_version"], size=frame.stored_size)
+                if survey.look(shot).path.exists():  # so that new frames of its scene join its split
+                    usable[frame.id] = shot
+        for key, place in place_captures(survey, usable, dataset.decisions, NIGHT_SHARES).items():
+            rows[key] |= {"status": "ingested", **place._asdict()}
+        _write_manifests(dataset, rows)
+        frames = load_frames(dataset).values()
         return Ingested(
-            len(usable),
+            len(frames),
             made,
-            {rows[key]["raw_source"]: problem for key, problem in problems.items()},
-            {rows[key]["raw_source"]: _NO_MATRIX for key in usable if not rows[key]["colour_profile"]},
+            {row["raw_source"]: row["detail"] for row in rows.values() if row.get("detail")},
+            {frame.name: _GONE for frame in gone}
+            | {frame.name: _NO_MATRIX for frame in frames if not frame.row["colour_profile"]},
             write_report(dataset),
         )
-
-
-_NO_MATRIX = "has no colour matrix, so its colours will be pale. Add color_matrix_1 to its JSON."
 
 
 def frame_workers(frames: int, jobs: int | None, scheduler: str | None, progress: bool) -> Workers:
@@ -135,27 +158,19 @@ def make_frames(frames: Iterable[Frame], workers: Workers, denoiser: Model) -> t
     return len(work) - len(problems), problems
 
 
-def _adopt_folder(dataset: DatasetFolder, raw_dir: Path, shots: list[Shot]) -> None:
-    """The RAW folder may move, but another shoot must not take a dataset over."""
-    sources = located({"raw": raw_dir})
-    if sources != dataset.info["sources"] and dataset.has("frames"):
-        known = {row["capture_id"] for row in dataset.rows("frames", ["capture_id"])}
-        if known and known.isdisjoint(shot.id for shot in shots):
-            raise UsageError(
-                f"{dataset.root} was made from {dataset.info['sources']['raw']}, and {raw_dir} holds none of "
-                "its frames. Choose a new folder with -o, or put both shoots under one folder."
-            )
-    dataset.update(sources=sources)
-
-
-def _labels_that_stand(dataset: DatasetFolder, rows: dict[str, Row]) -> list[Row]:
+def _write_manifests(dataset: DatasetFolder, rows: dict[str, Row]) -> None:
     """A label whose frame is gone or was made anew waits for the next render."""
-    return [
-        label | {column: row[column] for column in ("raw_source", "scene", "split")}
-        for label in dataset.rows("labels")
-        if (row := rows.get(label["capture_id"], {})).get("status") == "ingested"
-        and row["frame_key"] == label["frame_key"]
-    ]
+    captures = sorted(rows.values(), key=lambda row: row["raw_source"])
+    frames = {row["capture_id"]: row for row in captures if row["status"] == "ingested"}
+    dataset.write_rows("captures", captures)
+    dataset.write_rows("frames", frames.values())
+    if dataset.has("labels"):
+        standing = [
+            label | {column: row[column] for column in ("raw_source", "raw_sha256", "scene", "split")}
+            for label in dataset.rows("labels")
+            if (row := frames.get(label["capture_id"])) and row["frame_key"] == label["frame_key"]
+        ]
+        dataset.write_rows("labels", standing)
 
 
 def _source_row(shot: Shot) -> Row:
@@ -190,6 +205,7 @@ def _make_frame(denoiser: Model, frame: Frame) -> Row | SourceError:
     relative = f"denoised/{frame.id}.png"
     row = _camera_row(raw) | {
         "capture_id": frame.id,
+        "mosaic_sha256": mosaic_checksum(raw),
         "denoised_path": relative,
         "denoised_sha256": write_png(dataset.file(relative), denoised),
         "denoised_by": denoiser.name,

@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ispw_tools.dataset.files import write_atomic
-from ispw_tools.dataset.folder import open_dataset
+from ispw_tools.dataset.files import checksum, file_checksum, write_atomic
+from ispw_tools.dataset.folder import DatasetFolder, open_dataset
 from ispw_tools.dataset.spreadsheets import read_spreadsheet
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.jobs import Crashed
@@ -40,7 +41,7 @@ def import_marks(
     *,
     annotator: str | None = None,
     jobs: int | None = None,
-    progress: bool = False,
+    progress: bool = True,
 ) -> ImportedMarks:
     """Store a table's marks and measure them. If any row is wrong, raise `UsageError` and store nothing.
 
@@ -71,6 +72,7 @@ def import_marks(
     changed = [key for key in marks if marks[key] != before[key]]
     decisions = dict(mark_decision(*key, marks[key]) for key in changed)
     dataset.decisions.record("mark", decisions, annotator or DEFAULT_ANNOTATOR)
+    write_atomic(_held(dataset, file_checksum(table)), b"")
     marked = {frame for frame, _ in marks}
     with frame_workers(len(marked), jobs, None, progress) as workers:
         found = {frame.name: flags for frame, flags in workers.map(_flags, marked, "Measuring")}
@@ -87,17 +89,34 @@ def import_marks(
 
 
 def export_marks(path: str | Path, table: str | Path) -> int:
-    """Write a row for each box and each skip, and return their number."""
+    """Write a row for each box and each skip, and return their number.
+
+    A file that is there is replaced only if this dataset imported or exported it just as it is.
+    """
+    dataset, table = open_dataset(path, "night"), Path(table)
     rows: list[tuple[str | int, ...]] = []
-    for frame in load_frames(open_dataset(path, "night")).values():
+    for frame in load_frames(dataset).values():
         for annotator, mark in load_marks(frame).items():
             name, annotator = _guarded(frame.name), _guarded(annotator)
             rows += [(name, *box, annotator, "") for box in mark.boxes]
             rows += [(name, *[""] * 4, annotator, _guarded(mark.skip))] if mark.skip else []
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_COLUMNS, *rows])
-    write_atomic(Path(table), text.getvalue().encode("utf-8-sig"))  # Excel needs the mark to read UTF-8
+    content = text.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8
+    with suppress(OSError):  # a read-only dataset can still be exported
+        write_atomic(_held(dataset, checksum(content)), b"")
+    if table.exists() and table.stat().st_size and not _held(dataset, file_checksum(table)).exists():
+        raise UsageError(
+            f"{table} exists, and may hold marks that were never imported. Import it, delete it, or choose "
+            "another name."
+        )
+    write_atomic(table, content)
     return len(rows)
+
+
+def _held(dataset: DatasetFolder, sha256: str) -> Path:
+    """An empty file, which says that the decisions hold all the marks of the table with this checksum."""
+    return dataset.cache / "tables" / sha256
 
 
 def _flags(frame: Frame) -> list[str]:

@@ -27,6 +27,7 @@ _BUILT_IN: dict[Role, dict[str, Callable[..., Floats] | None]] = {  # the first 
     "denoiser": {"shipped": shipped_denoiser, "none": None},
     "tone_model": {"builtin": None},
 }
+_BACK_TO_DEFAULT = {"denoiser": "ingest --denoiser shipped", "tone_model": "render --tone-model builtin"}
 _MULTIPLE = 32
 
 
@@ -77,7 +78,7 @@ def stored_model(dataset: DatasetFolder, role: Role) -> Model:
 def _missing(role: Role, name: str, *_: object) -> Floats:
     raise UsageError(
         f"This dataset's {role.replace('_', ' ')} is {name}, which it does not hold. Pass it again, or "
-        f"choose another, such as --{role.replace('_', '-')} {next(iter(_BUILT_IN[role]))}."
+        f"choose another, as in `night {_BACK_TO_DEFAULT[role]}`."
     )
 
 

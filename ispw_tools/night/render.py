@@ -33,6 +33,7 @@ from ispw_tools.night.report import write_report
 Estimator = Callable[[NDArray[np.float32]], Sequence[float] | NDArray]
 
 STALE_DEG = 0.05  # a change of illuminant below this shows in no 8-bit picture
+_BLACK_SIGMAS = 0.25  # a mean this far into the read noise has the colour of the black level's error
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Rendered:
 @dataclass(frozen=True)
 class _Outcome:
     assessment: Assessment
+    light: Light | None
     label: Row | None = None
     made: bool = False
 
@@ -65,7 +67,7 @@ def render(
     auto_illuminant: bool | Estimator | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
-    progress: bool = False,
+    progress: bool = True,
 ) -> Rendered:
     """Write the labels of a night dataset. Only pictures whose inputs changed, or that are gone, are made.
 
@@ -80,19 +82,25 @@ def render(
             standing = dataset.decisions.values("automatic_illuminant")
             dataset.decisions.record("automatic_illuminant", dict.fromkeys(standing))
         sweep(dataset)
-        outcomes = {}
         with frame_workers(len(frames), jobs, scheduler, progress) as workers:
             _, problems = make_frames(frames.values(), workers, stored_model(dataset, "denoiser"))
             _store_rows(dataset, frames)
             whole = [frame for frame in frames.values() if frame.id not in problems]
-            for frame, result in workers.map(partial(_label, model, auto_illuminant), whole, "Rendering"):
-                if isinstance(result, Crashed):
-                    problems[frame.id] = result.problem
-                elif isinstance(result, SourceError):
-                    problems[frame.id] = str(result)
-                else:
+            outcomes: dict[str, _Outcome] = {}
+
+            def note(frame: Frame, result: _Outcome | Crashed | SourceError) -> None:
+                if isinstance(result, _Outcome):
                     outcomes[frame.id] = result
-        outcomes = {key: outcomes[key] for key in frames if key in outcomes}
+                else:
+                    problems[frame.id] = result.problem if isinstance(result, Crashed) else str(result)
+
+            for frame, result in workers.map(partial(_light, auto_illuminant), whole):
+                note(frame, result)
+            _withdraw_outdated(dataset, outcomes)
+            lit = [(frames[key], outcome) for key, outcome in outcomes.items() if outcome.light]
+            for (frame, _), result in workers.map(partial(_label, model), lit, "Rendering"):
+                note(frame, result)
+        outcomes = {key: outcomes[key] for key in frames if key not in problems}
         places = {key: place._asdict() for key, place in stored_places(dataset.decisions).items()}
         labels = [done.label | places.get(key, {}) for key, done in outcomes.items() if done.label]
         dataset.write_rows("labels", labels)
@@ -126,33 +134,53 @@ def _store_rows(dataset: DatasetFolder, frames: dict[str, Frame]) -> None:
     dataset.write_rows("frames", (frame.row for frame in frames.values()))
 
 
+def _withdraw_outdated(dataset: DatasetFolder, outcomes: dict[str, _Outcome]) -> None:
+    """If the run is stopped, no label may pair its old illuminant with pictures made under the new one."""
+    labels = dataset.rows("labels") if dataset.has("labels") else []
+    lights = {key: list(outcome.light or ()) for key, outcome in outcomes.items()}
+    standing = [label for label in labels if label["illuminant"] == lights.get(label["capture_id"])]
+    if standing != labels:
+        dataset.write_rows("labels", standing)
+
+
 def _warnings(outcome: _Outcome) -> list[str]:
     warnings = outcome.assessment.flags() if outcome.label else []
     if outcome.assessment.disputed:
         warnings.append("Its annotators disagree. Settle it on the annotation page.")
     if outcome.label and outcome.label["target_stale"]:
-        warnings.append("Its edited target is stale, since its illuminant has changed. Edit it again.")
+        warnings.append(
+            "Its edit is stale, since its illuminant has changed, so it has no target. Edit it again, or set "
+            "its sliders on the annotation page."
+        )
     return warnings
 
 
 def _remove_unlisted(dataset: DatasetFolder, labels: list[Row], spared: list[str]) -> None:
     """The pictures of a withdrawn mark must not pass for labels. Editors' work is in another folder."""
-    listed = {dataset.file(label[column]) for label in labels for column in ("toned_path", "target_path")}
+    listed = {label[column] for label in labels for column in ("toned_path", "target_path")}
     for folder in ("toned", "targets"):
         for path in dataset.file(folder).glob("?" * 16 + ".png"):
-            if path not in listed and path.stem not in spared:
+            if f"{folder}/{path.name}" not in listed and path.stem not in spared:
                 path.unlink()
 
 
-def _label(model: Model, estimator: bool | Estimator | None, frame: Frame) -> _Outcome | SourceError:
+def _light(estimator: bool | Estimator | None, frame: Frame) -> _Outcome | SourceError:
     frame = replace(frame)  # so that its pixels go when this returns
     try:
         assessment = assess(frame)
-        light = assessment.illuminant
-        if light is None and assessment.state != "skipped":
-            light = _automatic_illuminant(frame, estimator)
-        if light is None:
-            return _Outcome(assessment)
+        if assessment.illuminant or assessment.state == "skipped":
+            return _Outcome(assessment, assessment.illuminant)
+        if estimator is True and frame.row["brightness"] < _BLACK_SIGMAS * frame.row["noise_read"][1] ** 0.5:
+            assessment = replace(assessment, reason=f"{assessment.reason} It is too dark for gray world.")
+            estimator = None
+        return _Outcome(assessment, _automatic_illuminant(frame, estimator))
+    except SourceError as error:
+        return error
+
+
+def _label(model: Model, item: tuple[Frame, _Outcome]) -> _Outcome | SourceError:
+    frame, assessment, light = replace(item[0]), item[1].assessment, item[1].light or ()
+    try:
         pictures, made = _pictures(frame, light, model)
     except SourceError as error:
         return error
@@ -170,7 +198,7 @@ def _label(model: Model, estimator: bool | Estimator | None, frame: Frame) -> _O
         "srgb_from_camera": frame.matrix(light).ravel().tolist(),
         "toned_by": model.name,
     }
-    return _Outcome(assessment, frame.row | label | pictures, made)
+    return _Outcome(assessment, light, frame.row | label | pictures, made)
 
 
 def _automatic_illuminant(frame: Frame, estimator: bool | Estimator | None) -> tuple[float, ...] | None:
@@ -229,12 +257,15 @@ def _edited_target(frame: Frame, light: Light, edit: dict[str, Any], receipt: Re
         if not path.is_file() or file_checksum(path) != edit["sha256"]:
             raise SourceError(path, f"is missing or changed. Restore it, or import {edit['source']} again.")
         receipt.sign(True, [(path, edit["sha256"]), _thumbnail(frame, "target", read_picture(path))])
+    turned = edit["orientation"] != frame.row["orientation"]
+    stale = turned or bool(angular_error(light, edit["illuminant"]) > STALE_DEG)
+    # A stale edit is no target, so that not even a plain reader of the manifest trains on it.
     return edit["sliders"] | {
-        "target_path": edit["path"],
-        "target_sha256": edit["sha256"],
+        "target_path": None if stale else edit["path"],
+        "target_sha256": None if stale else edit["sha256"],
         "target_by": "editor",
-        "target_stale": bool(angular_error(light, edit["illuminant"]) > STALE_DEG)
-        or edit["orientation"] != frame.row["orientation"],
+        "target_stale": stale,
+        "stale_path": edit["path"] if stale else None,
     }
 
 

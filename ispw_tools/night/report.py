@@ -11,6 +11,7 @@ from ispw_tools.errors import SourceError
 from ispw_tools.isp.white_patch import Colour
 from ispw_tools.night.frames import Frame, load_frames
 from ispw_tools.night.marks import assess
+from ispw_tools.report.balance import balance_of
 from ispw_tools.report.page import write_page
 from ispw_tools.report.plots import Chart, Series
 
@@ -27,6 +28,9 @@ def write_report(dataset: DatasetFolder) -> Path:
         "Automatic": [row["illuminant"] for row in labels.values() if row["illuminant_by"] != "marks"],
     }
     series = [_chromaticities(name, colours) for name, colours in lights.items() if colours]
+    # Before the first render, the frames that wait for labels are what there is to balance.
+    captures = [frame.row for frame in frames]
+    samples = {(row["split"], row["capture_id"]): 1 for row in labels.values() or captures}
     return write_page(
         dataset.root / "report.html",
         "night.html",
@@ -34,8 +38,9 @@ def write_report(dataset: DatasetFolder) -> Path:
         frame_count=len(frames),
         splits=Counter(row["split"] for row in labels.values()),
         unlabelled=[frame.name for frame in frames if frame.id not in labels],
-        unreadable=[row for row in dataset.rows("captures") if row["status"] == "unreadable"],
+        unreadable=[row for row in dataset.rows("captures") if row["detail"]],
         chart=Chart("Illuminants, in camera RGB", "R / (R + G + B)", "B / (R + G + B)", series),
+        balance=balance_of(samples, captures),
         entries=(_entry(frame, labels.get(frame.id)) for frame in frames),
     )
 

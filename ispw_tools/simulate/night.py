@@ -14,10 +14,10 @@ from PIL import Image, ImageOps
 from ispw_tools.camera.records import Tags
 from ispw_tools.dataset.png import write_png
 from ispw_tools.isp.colour import SRGB_FROM_XYZ, srgb_decode
-from ispw_tools.isp.mosaic import sites_yx
 from ispw_tools.isp.orientation import Box, as_stored, upright_size
 from ispw_tools.simulate.files import write_dng
 from ispw_tools.simulate.noise import SensorNoise, add_noise
+from ispw_tools.simulate.rig import mosaic_of
 from ispw_tools.simulate.scenes import Size, dead_leaves
 
 CFA, BLACK_DN, WHITE_DN = "GBRG", 2048, 15000
@@ -67,10 +67,7 @@ def write_night_shoot(
         scene, card = _night_scene(photo, upright_size(size, orientation), rng)
         light = np.array(_LIGHTS[index % len(_LIGHTS)]) * np.exp(rng.normal(0, 0.04, 3) * (1, 0, 1))
         camera = cv2.transform(as_stored(scene, orientation), light[:, None] * CAMERA_FROM_SRGB)
-        camera = cv2.GaussianBlur(camera, (0, 0), 0.6)
-        clean = np.empty(camera.shape[:2], np.float32)
-        for (y, x), channel in zip(sites_yx(CFA), (0, 1, 1, 2), strict=True):
-            clean[y::2, x::2] = camera[y::2, x::2, channel]
+        clean = mosaic_of(cv2.GaussianBlur(camera, (0, 0), 0.6), CFA)
         noise = _NOISES[index % len(_NOISES)]
         path = out / "raw" / f"NIGHT_{index + 1:04d}.{'png' if index % 2 else 'dng'}"
         profile = None if index % 3 == 2 else (noise.shot, noise.read)

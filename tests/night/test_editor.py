@@ -8,6 +8,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from ispw_tools.camera.records import Tags
+from ispw_tools.curate.verifying import verify
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.png import read_picture, write_png
 from ispw_tools.errors import UsageError
@@ -89,10 +90,34 @@ def test_an_edit_is_stale_while_its_illuminant_is_not_the_frames(root, shoot, tr
     save_mark(frame, "ada", Mark())
     render(root, auto_illuminant=lambda camera_rgb: (0.5, 1, 0.5))  # while the picture is with the editor
     assert "stale" in from_lightroom(root, back).rendered.warnings[frame.name][0]
-    assert label_of(root)["target_stale"]
+    stale = label_of(root)
+    assert stale["target_stale"] and stale["target_path"] is None and not verify(root).faults
+    assert np.array_equal(read_picture(root / stale["stale_path"]), edited)
     save_mark(frame, "ada", Mark((shoot.shots[0].card,)))
     render(root)
-    assert not label_of(root)["target_stale"]
+    assert not label_of(root)["target_stale"] and label_of(root)["target_path"] == stale["stale_path"]
+
+
+def test_a_new_export_may_lie_beside_the_one_imported_before(root, trip):
+    frame, sent, edited, back = trip
+    write_png(back / f"{sent.stem}-2.png", edited)
+    from_lightroom(root, back)
+    write_png(back / sent.name, edited // 2)
+    for _ in range(2):
+        assert from_lightroom(root, back).refused == {}
+        assert np.array_equal(read_picture(root / label_of(root)["target_path"]), edited // 2)
+    save_sliders(frame, Sliders(), "ben")
+    (back / sent.name).rename(back / f"{sent.stem}-final.png")
+    from_lightroom(root, back)
+    assert label_of(root)["target_by"] == "sliders"
+
+
+def test_a_missing_preview_is_not_blamed_on_the_export(root, trip):
+    frame, sent, edited, back = trip
+    write_png(back / sent.name, edited)
+    frame.preview_path("thumbnail.jpg").unlink()
+    assert "thumbnail.jpg" in from_lightroom(root, back).refused[sent.name]
+    assert from_lightroom(root, back).imported == [frame.name]
 
 
 @pytest.mark.parametrize(

@@ -135,3 +135,15 @@ def test_each_annotator_has_one_voice_and_flagged_patches_none():
     assert len(both.flags()) == 1
     assert combine_marks(marks, patches, "ben").illuminant == pytest.approx(cool)
     assert combine_marks({"ada": Mark((box,))}, {"ada": [Patch(None, "clipped")]}).state == "unusable"
+
+
+def test_an_export_never_replaces_marks_that_were_not_imported(root, shoot, tmp_path):
+    table = tmp_path / "marks.csv"
+    table.write_bytes(shoot.marks.read_bytes())
+    with pytest.raises(UsageError, match="never imported"):
+        export_marks(root, table)
+    assert table.read_bytes() == shoot.marks.read_bytes()
+    import_marks(root, table)
+    assert export_marks(root, table) == 4
+    save_mark(frames_of(root)[0], "ada", Mark(skip="mixed light"))
+    assert export_marks(root, table) == 5

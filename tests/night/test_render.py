@@ -1,6 +1,7 @@
 import io
 import json
 import shutil
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -11,9 +12,10 @@ from PIL import Image, ImageCms
 from ispw_tools.align.features import shrink
 from ispw_tools.camera.photo import read_photo
 from ispw_tools.cli import main
-from ispw_tools.dataset.folder import open_dataset
+from ispw_tools.curate.verifying import verify
+from ispw_tools.dataset.folder import open_dataset, writing
 from ispw_tools.dataset.png import read_picture
-from ispw_tools.errors import UsageError
+from ispw_tools.errors import DatasetError, UsageError
 from ispw_tools.isp.colour import srgb_decode, srgb_encode
 from ispw_tools.isp.sliders import Sliders, finish
 from ispw_tools.metrics import angular_error
@@ -23,6 +25,7 @@ from ispw_tools.night.ingest import ingest
 from ispw_tools.night.marks import Mark, save_mark, save_sliders
 from ispw_tools.night.marks_file import import_marks
 from ispw_tools.night.render import render
+from ispw_tools.simulate.files import write_dng
 from ispw_tools.simulate.night import write_night_shoot
 
 GREYS = [(680, 910), (792, 908), (903, 906), (1014, 904)]  # on the chart, the lightest first
@@ -63,7 +66,7 @@ def test_the_commands_label_a_shoot_despite_a_damaged_file(shoot, tmp_path, caps
     assert [label["raw_source"] for label in labels_of(root)] == [shot.path.name for shot in shoot.shots]
     assert sorted(label["split"] for label in labels_of(root)) == ["test", "train", "train", "train"]
     page = (root / "report.html").read_text("utf-8")
-    assert page.count("<img") == 4 * 5 and "cut.dng" in page
+    assert page.count("<img") == 4 * 5 and "cut.dng" in page and "Balance of the splits" in page
 
 
 def test_pictures_are_upright_with_a_neutral_card_and_white_lamps(root, shoot):
@@ -154,6 +157,34 @@ def test_an_automatic_illuminant_is_opt_in_and_yields_to_people(root, shoot):
     assert [label["illuminant_by"] for label in labels_of(root)] == ["marks", "automatic", "automatic"]
     assert labels_of(root)[1]["illuminant"] == [0.5, 1, 0.5]
     assert render(root, auto_illuminant=False).labelled == 1
+
+
+def test_a_black_frame_gets_no_gray_world_label(tmp_path, in_process):
+    write_dng(
+        tmp_path / "raw/cap.dng", np.random.default_rng(0).normal(64.1, 4, (96, 128)).round(), black_dn=64
+    )
+    ingest(tmp_path / "raw", tmp_path / "night", denoiser="none")
+    assert "too dark" in render(tmp_path / "night", auto_illuminant=True).unlabelled["cap.dng"]
+
+
+def test_a_stopped_render_leaves_no_label_with_pictures_of_another_light(root, shoot, monkeypatch):
+    import_marks(root, shoot.marks)
+    render(root)
+    before, (x, y, width, height) = labels_of(root), shoot.shots[0].card
+    save_mark(frames_of(root)[0], "imported", Mark(((x, y, width, height - 8),)))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("ispw_tools.night.render.finish", Mock(side_effect=KeyboardInterrupt))
+        render(root)
+    assert labels_of(root) == before[1:] and not verify(root).faults
+    assert render(root).labelled == 4
+
+
+def test_a_render_beside_a_writer_is_refused_while_marks_are_not(root, shoot):
+    with writing(root):
+        import_marks(root, shoot.marks)
+        with pytest.raises(DatasetError, match="being written"):
+            render(root)
+    assert render(root).labelled == 4
 
 
 def test_the_small_preview_matches_the_full_size_target(tmp_path, in_process, monkeypatch):
