@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -121,9 +121,12 @@ class Workers:
         environment = {f"{library}_NUM_THREADS": str(self._threads) for library in libraries}
         # glibc hands large arrays back to the system at once, and faulting them in again is slow.
         environment |= {"MALLOC_MMAP_THRESHOLD_": str(2**27), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
-        return loky.ProcessPoolExecutor(
+        pool = loky.ProcessPoolExecutor(
             self.jobs, initializer=_start_worker, initargs=(self._lifeline[0],), env=environment
         )
+        with _deaf_to_ctrl_c():  # the workers inherit this, and so print no traceback while they start
+            pool.submit(int)
+        return pool
 
     def _run_on_cluster(
         self, function: Callable[[Item], Result], waiting: deque[Item]
@@ -135,6 +138,19 @@ class Workers:
         if self._cluster:
             # The caller's threads were counted for this machine's cores, not for the workers'.
             yield from self._cluster.map(partial(_call, function, threads=1), waiting, Crashed())
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    may = (
+        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is not None
+    )
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN) if may else None
+    try:
+        yield
+    finally:
+        if may:
+            signal.signal(signal.SIGINT, before)
 
 
 def _start_worker(lifeline: Connection) -> None:

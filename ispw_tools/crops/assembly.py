@@ -71,21 +71,17 @@ def _remove_stale(dataset: DatasetFolder, captures: list[Capture], folders: list
 
 def _refuse_another_shoot(dataset: DatasetFolder, captures: list[Capture]) -> None:
     """Building would drop the old captures, whose card may have been wiped since."""
-    columns = ("raw_sha256", "target_sha256")
+    frames = [frame for capture in captures if capture.bracket for frame in capture.bracket.frames]
+    hashes = {"raw_sha256": [capture.raw for capture in captures], "target_sha256": frames}
     with suppress(DatasetError):  # no manifest yet, or a damaged one that this build mends
-        old = {
-            row[name]
-            for row in dataset.rows("captures", [*columns, "folder"])
-            if row["folder"]
-            for name in columns
-        }
-        frames = [frame for capture in captures if capture.bracket for frame in capture.bracket.frames]
-        new = {shot.sha256 for shot in [*frames, *(capture.raw for capture in captures)] if shot}
-        if old and old.isdisjoint(new):
-            raise UsageError(
-                f"{dataset.root} holds another shoot, which this one would replace. Choose a new folder with "
-                "-o, or put both shoots' files in the source folders."
-            )
+        built = [row for row in dataset.rows("captures", [*hashes, "folder"]) if row["folder"]]
+        for column, shots in hashes.items():
+            if built and {row[column] for row in built}.isdisjoint(shot.sha256 for shot in shots if shot):
+                files = "RAW files" if column == "raw_sha256" else "photos"
+                raise UsageError(
+                    f"{dataset.root} holds another shoot: none of its {files} is in the folder given, so all "
+                    "its crops would go. Check the folders, or choose a new one with -o."
+                )
 
 
 def _jobs(

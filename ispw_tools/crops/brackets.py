@@ -7,11 +7,11 @@ brackets. So the photos are cut into the fewest runs that could be brackets, and
 import math
 import re
 from bisect import bisect
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
-from statistics import median
+from statistics import median, mode
 
 from ispw_tools.camera.records import Tags
 from ispw_tools.survey.shots import Shot
@@ -67,7 +67,7 @@ def find_brackets(
     by_camera = defaultdict(list)
     for photo in sorted(photos, key=lambda photo: (photo.tags.taken_s or 0, _natural(photo.name))):
         if photo.size != (0, 0):
-            by_camera[photo.tags.camera, max(photo.size), photo.tags.taken_s is None].append(photo)
+            by_camera[photo.tags.camera or max(photo.size), photo.tags.taken_s is None].append(photo)
     parted: dict[Join, bool] = {}
     while True:
         runs = [run for shots in by_camera.values() for run in _fewest_runs(shots, size, parted)]
@@ -140,13 +140,17 @@ def _could_be_bracket(run: list[Shot]) -> bool:
     return all(abs(first - second) >= least for first, second in combinations(stops, 2))
 
 
+def in_burst(first: Shot, second: Shot) -> bool:
+    return first.tags.taken_s is not None and _gap_s(first, second) < _BURST_GAP_S
+
+
 def _doubtful_joins(run: list[Shot]) -> list[Join]:
-    """All but those of a short burst, which is the usual bracket and needs no decoding."""
+    """All but those of a burst that is short or steps its bias: the usual bracket needs no decoding."""
+    usual = len(run) <= 3 or len({frame.tags.bias_ev for frame in run}) == len(run)
     return [
         (first, second)
         for first, second in pairwise(run)
-        if not (first.problem or second.problem)
-        and (len(run) > 3 or first.tags.taken_s is None or _gap_s(first, second) >= _BURST_GAP_S)
+        if not (first.problem or second.problem or (usual and in_burst(first, second)))
     ]
 
 
@@ -178,12 +182,12 @@ def _allow_for_lost_frames(brackets: list[Bracket], lost: list[str], size: int |
     names = sorted((frame.name for bracket in brackets for frame in bracket.frames), key=_natural)
     places = [bisect(names, _natural(name), key=_natural) for name in lost]
     beside = {name for place in places for name in names[max(place - 1, 0) : place + 1]}
-    lengths = Counter(len(bracket.frames) for bracket in brackets)
-    usual = size or max(lengths, key=lambda length: (lengths[length], length), default=1)
+    untouched = [bracket for bracket in brackets if beside.isdisjoint(frame.name for frame in bracket.frames)]
+    usual = size or (mode(len(bracket.frames) for bracket in untouched) if untouched else None)
     mended = []
     for bracket in brackets:
         length = len(bracket.frames)
-        short = length < usual or (not size and length % 2 == 0 and lengths[length] == 1)
+        short = length < usual if usual else length % 2 == 0
         if short and any(frame.name in beside for frame in bracket.frames):
             biases = [frame.tags.bias_ev for frame in bracket.frames]
             told = None not in biases and any(biases) and len(set(biases)) == length

@@ -1,5 +1,6 @@
 """`build_crops`: from two folders of camera files to a dataset of aligned crops."""
 
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -111,7 +112,11 @@ def _request(
 
 
 def _state(dataset: DatasetFolder) -> list[object]:
-    """Changes when a split is decided, or when a file that a build wrote is added, removed or replaced."""
-    patterns = ("crops/*/*", "manifests/*.parquet", "previews", "report.html")
-    paths = sorted(path for pattern in patterns for path in dataset.root.glob(pattern))
-    return [dataset.decisions.values("split"), [(path.name, path.stat().st_mtime_ns) for path in paths]]
+    """Changes when a split is decided, or when a file that a build wrote is added, removed or changed."""
+    folders = [*dataset.root.glob("crops/*/"), *dataset.root.glob("crops/*/*/"), dataset.root / "previews"]
+    state: list[object] = [dataset.decisions.values("split"), (dataset.root / "report.html").exists()]
+    for folder in sorted(filter(Path.is_dir, [*folders, dataset.root / "manifests"])):
+        with os.scandir(folder) as entries:
+            files = sorted((entry.name, entry.stat().st_size, entry.stat().st_mtime_ns) for entry in entries)
+        state.append(fingerprint(files))
+    return state

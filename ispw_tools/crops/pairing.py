@@ -49,14 +49,16 @@ def pair_shots(
     raw_times = _by_camera((raw.tags.camera, raw.tags.taken_s) for raw in raws)
     for bracket_s in _by_camera((bracket.face.tags.camera, bracket.taken_s) for bracket in brackets):
         for raw_s in raw_times:
+            known = {raw: one for raw, one in stated.items() if raw in raw_s and one in bracket_s}
             clock = ClockPairing(
-                {raw: time for raw, time in raw_s.items() if raw not in found},
-                {bracket: bracket_s[bracket] for bracket in sorted(free_brackets() & {*bracket_s})},
+                {raw: time for raw, time in raw_s.items() if raw in known or raw not in found},
+                {one: bracket_s[one] for one in sorted(free_brackets() & {*bracket_s} | {*known.values()})},
                 content.likeness,
                 content.confirmed,
+                known,
             )
             clock.run()
-            found |= {raw: (bracket, "time") for raw, bracket in clock.pairs.items()}
+            found = {raw: (bracket, "time") for raw, bracket in clock.pairs.items()} | found
             clocks.append(clock)
 
     alike = content.confirmed(

@@ -1,13 +1,15 @@
 """From two folders to a list of captures: what is paired with what, and why the rest is not."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 from ispw_tools.align.features import Match
-from ispw_tools.crops.brackets import Bracket, Join, find_brackets
+from ispw_tools.camera.folders import find_raws
+from ispw_tools.crops.brackets import Bracket, in_burst, stops_of
 from ispw_tools.crops.pairing import Partner, pair_shots
+from ispw_tools.crops.photos import group_photos
 from ispw_tools.crops.request import Request
 from ispw_tools.crops.settings import Exposure
 from ispw_tools.dataset.folder import Row
@@ -17,8 +19,7 @@ from ispw_tools.survey.names import Names
 from ispw_tools.survey.shots import Shot, Survey
 
 _EV_TOLERANCE = 0.35
-_ENOUGH_POINTS = 100
-_REFRAMED = 0.05
+_DAMAGED = "Its target, {}, is damaged. Copy that from the card again, or choose another frame."
 
 
 @dataclass(frozen=True)
@@ -88,17 +89,19 @@ def plan_captures(survey: Survey, request: Request) -> list[Capture]:
     """Every source file is in one of the captures. Those with a RAW come first, by its name."""
     table = read_spreadsheet(request.pairs, ("raw", "target")) if request.pairs else []
     all_raws = survey.raws(request.raw_dir, request.raw_files, request.mosaics)
-    photos = survey.photos(request.dslr_dir, request.photo_files)
-    photos, brackets = _sound_brackets(survey, request, photos)
-    raws = [raw for raw in all_raws if not raw.problem]
-    stated = _stated_pairs(request, table, all_raws, photos)
+    shots = survey.photos(request.dslr_dir, request.photo_files)
+    every_frame = request.ev not in (None, 0) or bool(table)
+    photos = group_photos(survey, request.dslr_dir, shots, request.bracket_size, every_frame)
+    stated = _stated_pairs(request, table, all_raws, photos.shots)
+    unusable = {raw: photo for raw, photo in stated.items() if photo.problem}
+    raws = [raw for raw in all_raws if not raw.problem and raw not in unusable]
+    if not table:
+        _refuse_bracketed_raws(request, raws, photos.brackets)
+    chosen = [Bracket((photo,), (None,)) for photo in photos.renditions if photo in stated.values()]
+    brackets = photos.brackets + chosen
     places = {frame: number for number, bracket in enumerate(brackets) for frame in bracket.frames}
-    pairing = pair_shots(
-        survey,
-        raws,
-        brackets,
-        {number: places[stated[raw]] for number, raw in enumerate(raws) if stated.get(raw) in places},
-    )
+    numbers = {number: places[stated[raw]] for number, raw in enumerate(raws) if raw in stated}
+    pairing = pair_shots(survey, raws, brackets, numbers)
 
     doubts: dict[Shot, list[str]] = defaultdict(list)
     for raw, bracket in ((raws[first], brackets[second]) for first, second in pairing.doubts):
@@ -110,6 +113,8 @@ def plan_captures(survey: Survey, request: Request) -> list[Capture]:
         captures.append(capture := Capture(raw.id, raw))
         if raw.problem:
             capture.refuse("unreadable", "unreadable", f"{raw.name}: {raw.problem}")
+        elif raw in unusable:
+            capture.refuse("rejected", "damaged_target", _DAMAGED.format(unusable[raw].name))
         elif partner := partners.get(raw):
             wanted = stated.get(raw) if request.ev is None else None
             _choose_targets(survey, request.ev, capture, brackets[partner.bracket], partner, wanted)
@@ -121,59 +126,47 @@ def plan_captures(survey: Survey, request: Request) -> list[Capture]:
     for bracket in (bracket for number, bracket in enumerate(brackets) if number not in taken):
         captures.append(capture := Capture(f"{bracket.face.id}-dslr", bracket=bracket))
         _leave_unpaired(capture, "RAW", doubts[bracket.face])
-    for photo in photos:
+    for photo in photos.shots:
+        capture = Capture(f"{photo.id}-dslr", bracket=Bracket((photo,), (None,)))
         if photo.problem:
-            detail = f"{photo.name}: {photo.problem}"
-            alone = Bracket((photo,), (None,))
-            captures.append(Capture(f"{photo.id}-dslr", None, alone, "unreadable", "unreadable", detail))
+            capture.refuse("unreadable", "unreadable", f"{photo.name}: {photo.problem}")
+        elif photo in photos.renditions and photo not in places:
+            detail = (
+                f"It is another rendition of {photos.renditions[photo].name}. To use it, name it in --pairs."
+            )
+            capture.refuse("unpaired", "rendition", detail)
+        captures += [capture] if capture.reason else []
     return captures
 
 
-def _sound_brackets(survey: Survey, request: Request, photos: list[Shot]) -> tuple[list[Shot], list[Bracket]]:
-    """Brackets whose faces have their looks, and the photos with any damage that decoding brought out."""
-    problems: dict[str, str] = {}
-
-    def sound(shots: Sequence[Shot]) -> set[Shot]:
-        unknown = [shot for shot in shots if not shot.problem and shot.name not in problems]
-        problems.update(survey.look_at(request.dslr_dir, unknown))
-        return {shot for shot in unknown if shot.name not in problems}
-
-    def differ(joins: list[Join]) -> list[bool]:
-        # A frame that is nearly black or white matches nothing, so it proves nothing.
-        frames = sound([shot for join in joins for shot in join])
-        telling = {shot for shot in frames if len(survey.look(shot).descriptors()) >= _ENOUGH_POINTS}
-        checked = [join for join in joins if telling.issuperset(join)]
-        matches = zip(checked, survey.match(checked), strict=True)
-        parted = {join for join, match in matches if match is None or match.off_centre > _REFRAMED}
-        return [join in parted for join in joins]
-
-    def brightness(shots: list[Shot]) -> list[float]:
-        frames = sound(shots)
-        return [survey.look(shot).brightness() if shot in frames else 0 for shot in shots]
-
-    while True:
-        problems.clear()
-        brackets = find_brackets(photos, request.bracket_size, differ, brightness)
-        every_frame = request.ev not in (None, 0) or request.pairs
-        sound(
-            [frame for bracket in brackets for frame in (bracket.frames if every_frame else [bracket.face])]
+def _refuse_bracketed_raws(request: Request, raws: list[Shot], brackets: list[Bracket]) -> None:
+    """When both cameras save RAW, the one that brackets is the DSLR."""
+    bursts = [
+        (first, second)
+        for first, second in pairwise(sorted(raws, key=lambda raw: raw.tags.taken_s or 0))
+        if in_burst(first, second) and abs((stops_of(first.tags) or 0) - (stops_of(second.tags) or 0)) > 0.6
+    ]
+    singles = all(len(bracket.frames) == 1 for bracket in brackets)
+    if singles and len(bursts) >= max(len(raws) / 2, len(brackets), 1) and find_raws(request.dslr_dir):
+        raise UsageError(
+            f"The folders seem to be the wrong way round: {request.raw_dir} holds the brackets. Give the "
+            "phone's folder first, then the DSLR's. If they are right, state the pairs with --pairs."
         )
-        if not problems:
-            return photos, brackets
-        photos = [replace(photo, problem=problems.get(photo.name, photo.problem)) for photo in photos]
 
 
 def _stated_pairs(
     request: Request, table: list[tuple[int, dict[str, str]]], raws: list[Shot], photos: list[Shot]
 ) -> dict[Shot, Shot]:
     def names(shots: list[Shot], folder: Path) -> Names[Shot]:
-        return Names({name: shot for shot in shots for name in (shot.name, *shot.copies)}, str(folder))
+        files = {name: shot for shot in shots if table for name in (shot.name, *shot.copies)}
+        return Names(files, f"the files that are used from {folder}")
 
     stated: dict[Shot, Shot] = {}
-    if table:
-        raw_names, photo_names = names(raws, request.raw_dir), names(photos, request.dslr_dir)
+    raw_names, photo_names = names(raws, request.raw_dir), names(photos, request.dslr_dir)
     for number, cells in table:
         where = f"{request.pairs}, row {number}"
+        if not all(cells.values()):
+            raise UsageError(f"{where} has an empty cell. Name both files, or remove the row.")
         raw, photo = raw_names.find(cells["raw"], where), photo_names.find(cells["target"], where)
         if stated.setdefault(raw, photo) != photo:
             raise UsageError(
@@ -187,7 +180,9 @@ def _leave_unpaired(capture: Capture, other: str, doubts: list[str]) -> None:
         detail = f"It shows the view of {', '.join(doubts[:3])}, but the times do not single out a partner."
         capture.refuse("unpaired", "ambiguous", f"{detail} State the pair with --pairs.")
     else:
-        capture.refuse("unpaired", "no_partner", f"No free {other} shows this view.")
+        capture.refuse(
+            "unpaired", "no_partner", f"No {other} shows this view, unless one that is already paired."
+        )
 
 
 def _choose_targets(
@@ -203,6 +198,8 @@ def _choose_targets(
     sound = [rank for rank in ranks if not bracket.frames[rank].problem]
     if partner.match is None:
         capture.refuse("rejected", "no_overlap", "The two show no common view. Check this row of --pairs.")
+    elif ranks and not sound:
+        capture.refuse("rejected", "damaged_target", _DAMAGED.format(bracket.frames[ranks[0]].name))
     elif not sound:
         held = [
             f"{ev:g}"

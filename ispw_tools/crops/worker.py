@@ -21,7 +21,7 @@ from ispw_tools.crops.dense import DenseWarp
 from ispw_tools.crops.judging import MEASURES, REASONS, judge, review_of
 from ispw_tools.crops.plan import Target
 from ispw_tools.crops.settings import CropSettings, Limits
-from ispw_tools.dataset.files import write_json
+from ispw_tools.dataset.files import file_checksum, write_json
 from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.splits import HELD_OUT
 from ispw_tools.errors import SourceError
@@ -63,15 +63,16 @@ def build_capture(job: Job) -> SourceError | None:
     write_json(folder / ROWS_FILE, part)
     columns = ["flow_path", *(f"{name}_path" for name in PICTURES)]
     named = {row.get(column) for row in part["crops"] + part["wholes"] for column in columns}
-    for relative in files_in(job.dataset, job.capture["folder"]) - named:
+    for relative in _files_in(job.dataset, job.capture["folder"]) - named:
         (job.dataset.root / relative).unlink()
     return None
 
 
 def _finished_part(job: Job) -> Part | None:
-    if not (job.dataset.root / job.capture["folder"] / ROWS_FILE).exists():
+    try:
+        part = read_part(job.dataset, job.capture["folder"])
+    except (FileNotFoundError, ValueError):  # a power cut can leave it empty
         return None
-    part = read_part(job.dataset, job.capture["folder"])
     flows = {row["flow_path"] for row in part["crops"] + part["wholes"] if row["flow_path"]}
     return part if all(job.dataset.file(flow).exists() for flow in flows) else None
 
@@ -113,25 +114,34 @@ def _align(job: Job, cutter: Cutter) -> Part:
 
 
 def _settle(job: Job, cutter: Cutter, crops: list[Row], wholes: list[Row]) -> None:
-    """Judge the rows, and cut the kept ones whose files are not there."""
+    """Judge the rows, and cut the kept ones whose files are missing or damaged."""
     held_out = job.capture["split"] == HELD_OUT
     reviewed = [review_of(job.reviews, row["crop_id"], row["capture_id"]) for row in crops]
     measures = {name: [row[name] for row in crops] for name in MEASURES}
     for row, reason in zip(crops, judge(measures, job.limits, reviewed, held_out), strict=True):
         row |= {"kept": REASONS[reason] is None, "reason": REASONS[reason]}
-    present = files_in(job.dataset, job.capture["folder"])
     missing = []
     for row in crops + wholes:
         row |= {"split": job.capture["split"], "target_source": job.targets[row["exposure"]].photo.name}
-        paths = {row.get(f"{name}_path") for name in PICTURES} - {None}
         if not row.get("kept", True):
             row |= {f"{name}_{column}": None for name in PICTURES for column in ("path", "sha256")}
-        elif not (paths and paths <= present):
+        elif not _intact(job.dataset, row):
             missing.append(row)
     cutter.write(missing)
 
 
-def files_in(dataset: DatasetFolder, folder: str) -> set[str]:
+def _intact(dataset: DatasetFolder, row: Row) -> bool:
+    files = {
+        dataset.root / row[f"{name}_path"]: row[f"{name}_sha256"]
+        for name in PICTURES
+        if row.get(f"{name}_path")
+    }
+    return bool(files) and all(
+        path.exists() and file_checksum(path) == sha256 for path, sha256 in files.items()
+    )
+
+
+def _files_in(dataset: DatasetFolder, folder: str) -> set[str]:
     return {f"{folder}/{path.parent.name}/{path.name}" for path in (dataset.root / folder).glob("*/*")}
 
 

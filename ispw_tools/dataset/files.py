@@ -36,6 +36,11 @@ def write_json(path: Path, value: object, indent: int | None = None) -> None:
     write_atomic(path, json.dumps(value, indent=indent).encode())
 
 
+def is_written(path: Path) -> bool:
+    """A power cut or a broken copy can leave an empty file in place of a whole one."""
+    return path.is_file() and path.stat().st_size > 0
+
+
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 

@@ -3,11 +3,13 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from ispw_tools.errors import UsageError
 
 MAX_BYTES = 50_000_000
+_MAX_TITLE_ROWS = 5
 
 
 def read_spreadsheet(
@@ -15,14 +17,14 @@ def read_spreadsheet(
 ) -> list[tuple[int, dict[str, str]]]:
     """Each row's line number and its stripped cells, by lower-case column name.
 
-    The file is UTF-8 CSV, with commas, semicolons or tabs. Blank rows and other columns are passed over;
-    a missing optional column reads as empty.
+    The file is UTF-8 CSV, with commas, semicolons or tabs. Title rows, blank rows and other columns are
+    passed over; a missing optional column reads as empty.
     """
     text = _text(path)
     for delimiter in ",;\t":
         lines = _lines(path, text, delimiter)
-        header = [cell.lower() for cell in next(lines, (0, []))[1]]
-        if set(required) <= set(header):
+        tops = ([cell.lower() for cell in cells] for _, cells in islice(lines, _MAX_TITLE_ROWS + 1))
+        if header := next((cells for cells in tops if set(required) <= set(cells)), None):
             break
     else:
         raise UsageError(f"{path} needs a first row that names the columns {', '.join(required)}. Add it.")

@@ -38,9 +38,7 @@ class Names(Generic[Thing]):
                 )
             if names:
                 return self._things[names[0]]
-        raise UsageError(
-            f"{where}: there is no {written or 'name'} in {self._folder}. Correct or remove the row."
-        )
+        raise UsageError(f"{where}: there is no {written} in {self._folder}. Correct or remove the row.")
 
 
 def _parts(name: str) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """Find the captures that show one scene, by content, and keep each scene in one split."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -13,6 +13,8 @@ from ispw_tools.survey.shots import Shot, Survey
 
 _TRIES = 3
 """How many other scenes a capture or a group is verified against: those that look most like it."""
+_AWAY = "away"
+"""Marks a capture that was missing while others were placed. On its return it is checked against them."""
 
 Link = tuple[int, int]
 
@@ -26,22 +28,31 @@ def place_captures(
     of two splits. New scenes are dealt out by `shares`, or by those that `split` has set. The
     new places are stored.
     """
-    stored = stored_places(decisions)
-    places = {key: stored[key] for key in captures if key in stored}
+    stored, away = stored_places(decisions), decisions.values(_AWAY)
+    unchecked = {key: stored[key] for key in captures if key in away and stored[key].split != HELD_OUT}
+    places = {key: stored[key] for key in captures if key in stored and key not in unchecked}
     if len(places) < len(captures):
-        new = _place_new(survey, captures, places, decisions.values("shares").get("splits", shares))
-        store_places(decisions, new)
+        new = _place_new(
+            survey, captures, places, unchecked, decisions.values("shares").get("splits", shares)
+        )
+        decisions.record(_AWAY, dict.fromkeys(stored.keys() - captures.keys() - away.keys(), True))
+        store_places(decisions, {key: place for key, place in new.items() if place != stored.get(key)})
+        decisions.record(_AWAY, dict.fromkeys(unchecked))
         places |= new
     return places
 
 
 def _place_new(
-    survey: Survey, captures: Mapping[str, Shot], old: Mapping[str, Place], shares: Mapping[str, float]
+    survey: Survey,
+    captures: Mapping[str, Shot],
+    old: Mapping[str, Place],
+    unchecked: Mapping[str, Place],
+    shares: Mapping[str, float],
 ) -> dict[str, Place]:
     ids = sorted(key for key in captures if key not in old or old[key].split != HELD_OUT)
     graph = _Graph(survey, [captures[key] for key in ids])
     new = [number for number, key in enumerate(ids) if key not in old]
-    seen: dict[int, set[Place]] = defaultdict(set)
+    seen = {number: {unchecked[ids[number]]} if ids[number] in unchecked else set() for number in new}
     for ours, theirs in graph.links_to_groups(new, [old[key].scene if key in old else None for key in ids]):
         seen[ours].add(old[ids[theirs]])
 

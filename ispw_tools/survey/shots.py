@@ -13,7 +13,7 @@ from ispw_tools.camera.folders import is_camera_raw, sidecar
 from ispw_tools.camera.photo import read_photo, read_photo_header
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import MosaicDefaults, Tags
-from ispw_tools.dataset.files import file_checksum, fingerprint, write_json
+from ispw_tools.dataset.files import file_checksum, fingerprint, is_written, write_json
 from ispw_tools.errors import SourceError
 from ispw_tools.jobs import Crashed, Workers
 from ispw_tools.survey.looks import Look, match_looks, small_render
@@ -61,7 +61,7 @@ class Survey:
 
     def look_at(self, folder: Path, photos: Iterable[Shot]) -> dict[str, str]:
         """Give these photos their looks. Returns the problem of each that cannot be decoded, by name."""
-        missing = dict.fromkeys(shot for shot in photos if not self.look(shot).path.exists())
+        missing = dict.fromkeys(shot for shot in photos if not is_written(self.look(shot).path))
         results = self.workers.map(partial(_look_at, self.cache, folder), missing, "Finding features")
         return {
             shot.name: result.problem if isinstance(result, Crashed) else result
@@ -83,7 +83,7 @@ class Survey:
             name = path.relative_to(folder).as_posix()
             note = self.cache / "shots" / f"{stamp(path, defaults)}.json"
             shot = _noted(note, name)
-            if shot and (defaults is None or self.look(shot).path.exists()):
+            if shot and (defaults is None or is_written(self.look(shot).path)):
                 shots.append(shot)
             else:
                 unread.append((name, note))
@@ -98,7 +98,7 @@ def _look(cache: Path, shot: Shot) -> Look:
 
 
 def _noted(note: Path, name: str) -> Shot | None:
-    if not note.exists():
+    if not is_written(note):
         return None
     fields = json.loads(note.read_bytes())
     return Shot(

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -70,3 +72,17 @@ def test_a_lost_frame_does_not_move_ev_0(biases, evs):
     whole = [photo(f"a{n}", 1 + n, 2.0**n / 100) for n in range(3)]
     short = [photo("b1", 200, 1 / 50, biases[0]), photo("b2", 201, 1 / 100, biases[1])]
     assert grouped([*whole, *short, Shot("b3", "b3", problem="empty")])[1] == evs
+
+
+def test_lost_frames_in_most_brackets():
+    shots = [
+        photo(f"{view}{n}", 100 * ord(view) + n, 2.0**n / 100, n - 1) for view in "abc" for n in range(3)
+    ]
+    shots[1], shots[4] = Shot("a1", "a1", problem="empty"), Shot("b1", "b1", problem="empty")
+    assert grouped(shots)[:2] == [{"a0": -1, "a2": 1}, {"b0": -1, "b2": 1}]
+
+
+def test_a_raw_among_its_brackets_jpegs_may_be_a_little_larger():
+    shots = [photo(f"a{n}", 1 + n, 2.0**n / 100) for n in range(3)]
+    shots[2] = replace(shots[2], size=(616, 410))
+    assert grouped(shots) == [{"a0": -1, "a1": 0, "a2": 1}]

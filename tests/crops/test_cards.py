@@ -113,6 +113,28 @@ def test_every_orientation_gives_the_same_targets(tmp_path):
         )
 
 
+def test_an_edited_copy_does_not_shift_its_bracket(card):
+    rewrite(
+        shutil.copy(card / "dslr" / "DSC_0001.JPG", card / "dslr" / "DSC_0001-edit.JPG"), lambda rgb: rgb // 2
+    )
+    (card / "dslr" / "DSC_0004.JPG").write_bytes(b"")
+    rows = plan(card)
+    assert pairs_of(rows)["IMG_0001.dng"] == "DSC_0001.JPG"
+    assert [row["target_source"] for row in rows if row["reason"] == "rendition"] == ["DSC_0001-edit.JPG"]
+    (card / "pairs.csv").write_text("raw,target\nIMG_0001,DSC_0001-edit\nIMG_0002,DSC_0004\n")
+    rows = plan(card, pairs=card / "pairs.csv")
+    assert (rows[0]["target_source"], rows[1]["reason"]) == ("DSC_0001-edit.JPG", "damaged_target")
+
+
+def test_one_view_metered_in_changing_light_is_no_bracket(tmp_path):
+    view = write_jpeg(tmp_path / "view.jpg", dead_leaves((900, 600), np.random.default_rng(0)))
+    shoot = write_rig_shoot(tmp_path, [view], captures=3, scale=0.12, evs=[0])
+    scene = read_photo(shoot.captures[0].photos[0])
+    for n, capture in enumerate(shoot.captures):
+        rewrite(capture.photos[0], lambda _, n=n: scene - n, taken_s=1e9 + 40 * n, exposure_s=4**n / 500)
+    assert [row["bracket_evs"] for row in plan(tmp_path) if "bracket_evs" in row] == [[0]] * 3
+
+
 def test_the_choice_of_exposure(card):
     assert pairs_of(plan(card, ev=-1))["IMG_0001.dng"] == "DSC_0002.JPG"
     assert {row["reason"] for row in plan(card, ev=3)} == {"no_such_exposure"}

@@ -61,3 +61,22 @@ def test_verifications_grow_with_the_shots():
     clock, verified = paired(raw_s, dict(enumerate(true_s - 777)), 10)
     assert clock.pairs == {n: n for n in range(1000)}
     assert verified < 1500
+
+
+@given(st.integers(0, 1000), st.sampled_from([(20, 60), (25, 35)]))
+def test_one_view_in_quick_succession_is_never_paired_wrongly(seed, gaps_s):
+    rng = np.random.default_rng(seed)
+    true_s = np.cumsum(rng.integers(*gaps_s, 40))
+    raw_s = {n: time + rng.integers(-2, 3) for n, time in enumerate(true_s) if rng.random() > 0.1}
+    bracket_s = {n: time - 2345 for n, time in enumerate(true_s) if rng.random() > 0.1}
+    assert paired(raw_s, bracket_s, 1)[0].pairs == {n: n for n in raw_s if n in bracket_s}
+
+
+def test_leftovers_of_a_repeated_view_found_no_offset_of_their_own():
+    raw_s, true_s = times(8, 4)
+    last = true_s[-1]
+    clock, _ = paired(
+        raw_s | {8: last + 190, 9: last + 280}, dict(enumerate(true_s)) | {10: -900, 11: -810}, 1
+    )
+    assert clock.pairs == {n: n for n in range(8)}
+    assert clock.contradicted([(8, 10)]) == {(8, 10)}

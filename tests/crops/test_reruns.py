@@ -14,6 +14,7 @@ import pytest
 from ispw_tools import open_dataset
 from ispw_tools.crops.judging import REVIEW
 from ispw_tools.dataset.folder import writing
+from ispw_tools.dataset.splits import Place, store_places
 from ispw_tools.errors import DatasetError, UsageError
 from ispw_tools.simulate.files import write_jpeg
 from ispw_tools.simulate.rig import write_rig_shoot
@@ -75,6 +76,11 @@ def test_a_finished_run_starts_no_worker_and_lost_files_come_back(card, finished
     shutil.rmtree(out / "cache")
     build(card, out)
     assert contents(out) == contents(finished)
+    for patterns in (["crops/*/raw/*"], ["crops/*/rows.json", "cache/shots/*", "cache/features/*"]):
+        for pattern in patterns:
+            next(out.glob(pattern)).write_bytes(b"")
+        build(card, out)
+        assert contents(out) == contents(finished)
 
 
 def test_crops_outlive_damage_to_their_source(card, finished, tmp_path):
@@ -121,6 +127,9 @@ def test_what_is_not_ours_to_write_is_left_alone(card, finished, tmp_path):
     write_rig_shoot(tmp_path / "other", captures=1, scale=0.12, seed=99)
     with pytest.raises(UsageError, match="another shoot"):
         build(tmp_path / "other", out)
+    shutil.copytree(card / "phone", tmp_path / "other" / "phone", dirs_exist_ok=True)
+    with pytest.raises(UsageError, match="none of its photos"):
+        build(tmp_path / "other", out)
     (out / "dataset.json").write_text(json.dumps(open_dataset(out).info | {"format_version": 2}))
     with pytest.raises(DatasetError, match="Upgrade"):
         build(card, out)
@@ -156,3 +165,29 @@ def test_scenes_stay_in_one_split_and_a_bridge_is_held_out(tmp_path):
     assert [(row["scene"], row["split"]) for row in captures[:9] + captures[10:]] == [*places, places[0]]
     assert {row["reason"] for row in crops if row["capture_id"] == captures[9]["capture_id"]} == {"held_out"}
     assert "IMG_0010.dng is rejected. It shows scenes of two splits" in str(summary)
+
+
+def test_a_capture_that_was_away_is_checked_when_it_returns(tmp_path):
+    views = [
+        write_jpeg(tmp_path / f"{n}.jpg", dead_leaves((900, 600), np.random.default_rng(n))) for n in range(3)
+    ]
+    raws = [one.raw for one in write_rig_shoot(tmp_path, views, captures=4, scale=0.12, evs=[0]).captures]
+    raws[3].rename(tmp_path / "new")
+    _, captures, _ = build(tmp_path, tmp_path / "ds")
+    store_places(
+        open_dataset(tmp_path / "ds").decisions,
+        {
+            row["capture_id"]: Place(row["scene"], split)
+            for row, split in zip(captures, ("val", "val", "test"), strict=False)
+        },
+    )
+    raws[0].rename(tmp_path / "away")
+    (tmp_path / "new").rename(raws[3])
+    build(tmp_path, tmp_path / "ds")
+    (tmp_path / "away").rename(raws[0])
+    assert [row["split"] for row in build(tmp_path, tmp_path / "ds")[1]] == [
+        "held_out",
+        "val",
+        "test",
+        "train",
+    ]

@@ -81,7 +81,13 @@ def test_single_captures_split_80_10_10_also_when_added_one_by_one():
 
 @pytest.mark.parametrize(
     "text",
-    ["a,b\n1,é x\n", "\ufeffB;A;note\r\n;;\r\né x ;1;\r\n", '\n"a"\t"b"\n"1"\t"é x"', "a, b,\n1, é x,,\n"],
+    [
+        "a,b\n1,é x\n",
+        "\ufeffB;A;note\r\n;;\r\né x ;1;\r\n",
+        '\n"a"\t"b"\n"1"\t"é x"',
+        "a, b,\n1, é x,,\n",
+        "sep=;\nShoot 3\na;b\n1;é x\n",
+    ],
 )
 def test_spreadsheets_as_people_save_them(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text.encode())
