@@ -72,11 +72,11 @@ def _remove_stale(dataset: DatasetFolder, captures: list[Capture], folders: list
 def _refuse_another_shoot(dataset: DatasetFolder, captures: list[Capture]) -> None:
     """Building would drop the old captures, whose card may have been wiped since."""
     frames = [frame for capture in captures if capture.bracket for frame in capture.bracket.frames]
-    hashes = {"raw_sha256": [capture.raw for capture in captures], "target_sha256": frames}
+    hashes = {"raw_sha256": [capture.raw for capture in captures if capture.raw], "target_sha256": frames}
     with suppress(DatasetError):  # no manifest yet, or a damaged one that this build mends
         built = [row for row in dataset.rows("captures", [*hashes, "folder"]) if row["folder"]]
         for column, shots in hashes.items():
-            if built and {row[column] for row in built}.isdisjoint(shot.sha256 for shot in shots if shot):
+            if built and {row[column] for row in built}.isdisjoint(shot.sha256 for shot in shots):
                 files = "RAW files" if column == "raw_sha256" else "photos"
                 raise UsageError(
                     f"{dataset.root} holds another shoot: none of its {files} is in the folder given, so all "

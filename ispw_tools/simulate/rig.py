@@ -185,7 +185,8 @@ def _write_phone(
     linear = srgb_decode(tones + 0.04 * np.sin(2 * np.pi * tones))  # undoes the DSLR's contrast curve
     camera = cv2.transform(look_up(view, linear), neutral[:, None] * _CAMERA_FROM_SRGB)
     mosaic = mosaic_of(camera, capture.cfa)
-    x, y = cv2.split(pixel_grid(geometry.phone_size) / np.array(geometry.phone_size, np.float32) - 0.5)
+    width, height = geometry.phone_size
+    x, y = np.linspace(-0.5, 0.5, width, dtype="f4"), np.linspace(-0.5, 0.5, height, dtype="f4")[:, None]
     mosaic *= exposure / (1 + 1.8 * x * x + y * y) ** 2
     noisy = add_noise(mosaic, SensorNoise(2e-6 * iso, (1.2e-5 * iso) ** 2), rng)
     tags = Tags("Simulated Phone", taken_s, 0.01, 1.8, iso, None, 6 if quirk == "portrait" else 1)
