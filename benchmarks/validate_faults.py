@@ -144,8 +144,9 @@ def main(paths: list[Path]) -> None:
         print(f"{path.name}: {len(captures)} captures, false alarms: {named(sound) or 'none'}")
         for fault, spoilt in chain(spoilt_files(dataset), spoilt_sources(dataset)):
             check, count = fault[1], counts[fault]
-            count.update(captures=len(captures), all=len(named(spoilt).get(check, ())))
-            for capture in captures:  # a shot's evidence depends on no other shot, so the two can be mixed
+            built = {shot.name for shot, _ in spoilt}  # build-crops may itself have refused some
+            count.update(captures=len(built), all=len(named(spoilt).get(check, ())))
+            for capture in built:  # a shot's evidence depends on no other shot, so the two can be mixed
                 mixed = [one for one in sound if one[0].name != capture]
                 mixed += [one for one in spoilt if one[0].name == capture]
                 found = named(mixed)
