@@ -22,6 +22,7 @@ class Page {
   frame = null;
   clipped = false;
   #prepared = null;
+  #sharing = false;
 
   constructor(annotator, facts) {
     Object.assign(this, { annotator, facts, frames: facts.frames });
@@ -95,9 +96,8 @@ class Page {
 
   /** Open the next frame that this step has work on. With `alone`, one that nobody has marked. */
   nextToDo(alone = false) {
-    const at = this.frames.indexOf(this.frame);
-    const ahead = [...this.frames.slice(at + 1), ...this.frames.slice(0, at)];
-    const next = ahead.find((frame) => this.#toDo(frame) && !(alone && frame.progress.others));
+    this.#sharing = alone;
+    const next = this.#upcoming();
     if (next) return this.open(next);
     const done = {
       mark: alone ? "Someone has marked every other frame." : "You have marked or skipped every other frame.",
@@ -105,6 +105,14 @@ class Page {
       settle: "No other frame needs settling.",
     };
     toast(done[this.mode]);
+  }
+
+  /** Where `nextToDo` would go if it were called as it last was. */
+  #upcoming() {
+    const at = this.frames.indexOf(this.frame);
+    const ahead = [...this.frames.slice(at + 1), ...this.frames.slice(0, at)];
+    const alone = this.#sharing && this.mode === "mark";
+    return ahead.find((frame) => this.#toDo(frame) && !(alone && frame.progress.others));
   }
 
   #toDo({ progress }) {
@@ -156,11 +164,13 @@ class Page {
     };
     const mosaic = (other) => step.warm?.(other);
     const [next, previous] = [this.neighbour(1), this.neighbour(-1)];
+    const upcoming = this.#upcoming() ?? next;
     const tasks = [
       [picture, frame],
-      [picture, next],
+      [picture, upcoming],
+      [picture, next !== upcoming && next],
       [mosaic, frame],
-      [mosaic, next],
+      [mosaic, upcoming],
       [picture, previous],
     ];
     for (const [task, other] of tasks) {
@@ -183,6 +193,7 @@ class Page {
   #failed(error, frame) {
     if (error.status === 0 || error.status === 401 || this.viewer.ready) return this.ledger.report(error);
     if (frame !== this.frame) return;
+    this.strip.illustrate();
     $("problem").textContent = `This frame cannot be shown. ${error.message}`;
     $("problem").hidden = false;
   }
@@ -273,6 +284,7 @@ class Page {
       $("picture").dataset.frame = this.frame.id;
       this.step.render();
     });
+    viewer.addEventListener("shown", () => this.strip.illustrate(), { once: true });
     viewer.addEventListener("view", () => {
       $("zoom").textContent = `${Math.round(100 * viewer.zoom)}%`;
       press($("fit"), viewer.fitted);

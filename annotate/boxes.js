@@ -1,6 +1,6 @@
 // Boxes on the picture: drawing, moving and resizing them. A box is [x, y, width, height] in the frame.
 
-import { clamp, make } from "./dom.js";
+import { clamp, fill, make } from "./dom.js";
 import { follow } from "./viewer.js";
 
 const HANDLES = ["nw", "n", "ne", "e", "se", "s", "sw", "w"];
@@ -37,8 +37,9 @@ export class BoxLayer {
   /** Each shape has a `box`, a `className` and a `label`, and an `index` if it can be edited, or `onclick`. */
   show(shapes) {
     this.#shapes = shapes;
-    this.layer.replaceChildren(
-      ...shapes.map(({ className, label, index, onclick }) => {
+    const looks = shapes.map(({ className, label, index }) => [className, label, index]);
+    fill(this.layer, looks, () =>
+      shapes.map(({ className, label, index, onclick }) => {
         const element = make("div", { className: `box ${className}` });
         element.append(make(onclick ? "button" : "span", { className: "tag", onclick }, label));
         if (index === undefined) return element;

@@ -1,6 +1,6 @@
 // The crops on show: their order, their rows, which are fetched as needed, and what stands for each.
 
-import { bitmap, json, request } from "./api.js";
+import { Refusal, bitmap, json, request } from "./api.js";
 import { Recent } from "./dom.js";
 
 const PAGE = 200;
@@ -63,9 +63,17 @@ export class CropList {
     return rows;
   }
 
-  /** Have the rows, and others' reviews of them, fetched anew. */
-  forget() {
-    this.#pages.clear();
+  /**
+   * Fetch the rows round a position anew, with others' reviews of them. The old rows stay if the server is
+   * away, or if a new build gave their numbers to other crops: a key must decide on the tile that is shown.
+   */
+  async refresh(position) {
+    const page = Math.floor(position / PAGE);
+    const old = await this.#pages.fetch(page, () => this.#load(page));
+    const rows = await this.#load(page);
+    if (rows.some((row, at) => row.crop_id !== old[at].crop_id))
+      throw new Refusal(400, "The dataset was built again and has other crops now. Reload the page.");
+    rows.forEach((row, at) => Object.assign(old[at], row));
   }
 
   async #load(page) {

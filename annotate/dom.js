@@ -28,6 +28,18 @@ export function press(button, pressed) {
   button.setAttribute("aria-pressed", Boolean(pressed));
 }
 
+const drawn = new WeakMap();
+
+/**
+ * Give an element the children that `build` makes, unless `facts` are as they were last time. That spares
+ * the browser work on each answer, and a button that is replaced while it is pressed loses its click.
+ */
+export function fill(element, facts, build) {
+  const now = JSON.stringify(facts);
+  if (drawn.get(element) !== now) element.replaceChildren(...build());
+  drawn.set(element, now);
+}
+
 /** Wrap `work` so that it runs once at a time, and calls made meanwhile become one more run. */
 export function serially(work) {
   let running = false;

@@ -169,9 +169,9 @@ export class Finishing {
     this.#sample.drawImage(this.page.viewer.base.image, 0, 0, width, height);
     const channels = [0, 1, 2].map(() => new Array(BINS).fill(0));
     const { data } = this.#sample.getImageData(0, 0, width, height);
-    for (let at = 0; at < data.length; at++) {
-      if (at % 4 < 3) channels[at % 4][(data[at] * BINS) >> 8]++;
-    }
+    channels.forEach((counts, channel) => {
+      for (let at = channel; at < data.length; at += 4) counts[(data[at] * BINS) >> 8]++;
+    });
     const peak = Math.max(...channels.flat());
     channels.forEach((counts, channel) => {
       // Square roots, or the dark sky would flatten all the rest.

@@ -19,6 +19,7 @@ export class Ledger extends EventTarget {
   #undo = [];
   #redo = [];
   #trouble = null;
+  #pressed = false;
   #describe;
 
   /** `describe(kind, key, value)` gives [what it is about, the value in words], for a conflict. */
@@ -28,6 +29,8 @@ export class Ledger extends EventTarget {
     const stored = Object.keys(localStorage).filter((name) => name.startsWith(STORAGE));
     this.#queue = stored.sort().map((name) => JSON.parse(localStorage[name]));
     addEventListener("beforeunload", (event) => this.#queue.length && event.preventDefault());
+    for (const type of ["pointerdown", "pointermove", "pointerup", "pointercancel"])
+      addEventListener(type, (event) => (this.#pressed = event.buttons > 0), { capture: true });
     $("undo").onclick = () => this.undo();
     $("redo").onclick = () => this.redo();
   }
@@ -50,7 +53,9 @@ export class Ledger extends EventTarget {
 
   /** Take note of what the server says stands. An unsaved change still hides it. */
   learn(kind, key, decision = UNDECIDED) {
-    if (this.knows(kind, key) && decision.revision <= this.#standing(kind, key).revision) return;
+    // A change that is being dragged or typed was begun on the old revision, and must meet the conflict.
+    const begun = this.#pressed || document.querySelector("dialog[open]");
+    if (this.knows(kind, key) && (begun || decision.revision <= this.#standing(kind, key).revision)) return;
     const foreign = this.knows(kind, key) && !this.#unsaved(kind, key);
     this.#known.set(`${kind}/${key}`, decision);
     if (foreign) this.#forgetSteps(kind, [key]);
@@ -192,19 +197,18 @@ export class Ledger extends EventTarget {
   async #resolve(change, theirs) {
     const { kind } = change;
     const keys = Object.keys(change.values);
-    // If what stands is this very change, it was stored and only the answer was lost.
-    const clashes = keys.filter(
-      (key) => theirs[key].revision !== change.based_on[key] && !same(theirs[key].value, change.values[key]),
-    );
+    const waiting = this.#queue.filter((each) => each.kind === kind);
+    // If a waiting change is what stands, its answer was lost, or another tab sent it from the storage.
+    const storedUpTo = (key) => waiting.findLastIndex(({ values }) => same(values[key], theirs[key].value));
+    const stale = keys.filter((key) => theirs[key].revision !== change.based_on[key]);
+    const clashes = stale.filter((key) => storedUpTo(key) < 0);
     const yielded = clashes.length && !(await this.#keepsMine(kind, clashes, theirs)) ? clashes : [];
     this.#forgetSteps(kind, clashes);
     for (const key of keys) {
-      if (same(theirs[key].value, change.values[key])) delete change.values[key];
+      const needless = yielded.includes(key) ? waiting : waiting.slice(0, storedUpTo(key) + 1);
+      for (const { values } of needless) delete values[key];
     }
-    for (const waiting of this.#queue.filter((each) => each.kind === kind)) {
-      for (const key of yielded) delete waiting.values[key];
-      if (!Object.keys(waiting.values).length) this.#drop(waiting);
-    }
+    for (const each of waiting) if (!Object.keys(each.values).length) this.#drop(each);
     this.#rebase(kind, Object.entries(theirs));
   }
 

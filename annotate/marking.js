@@ -2,7 +2,7 @@
 
 import { json } from "./api.js";
 import { BoxLayer, between, moved } from "./boxes.js";
-import { $, Recent, ask, make, press, same, signed, toast } from "./dom.js";
+import { $, Recent, ask, fill, make, press, same, signed, toast } from "./dom.js";
 
 const SUGGESTION_KEYS = ["1", "2", "3"];
 const PROBLEM_TITLES = {
@@ -206,7 +206,10 @@ export class Marking {
     $("skipped").hidden = !skip;
     $("skip-reason").textContent = skip;
     $("skip").hidden = Boolean(skip);
-    $("patches").replaceChildren(...boxes.map((_, index) => this.#patchRow(measured.patches[index], index)));
+    const qualities = boxes.map((_, index) => quality(measured.patches[index]));
+    fill($("patches"), [qualities, this.#selected], () =>
+      qualities.map((each, index) => this.#patchRow(each, index)),
+    );
     this.#renderLight(measured);
     const balanced = Boolean(this.#measured.light) && !this.grayWorld;
     press($("gray-world"), !balanced);
@@ -233,8 +236,7 @@ export class Marking {
       : `Your patches agree within ${degrees(spread)}.`;
   }
 
-  #patchRow(patch, index) {
-    const { grade, title, words } = quality(patch);
+  #patchRow({ grade, title, words }, index) {
     const remove = make(
       "button",
       { className: "quiet", title: "Delete this box", onclick: () => this.#remove(index) },

@@ -1,7 +1,7 @@
 // One crop, closely: its RAW against its target, its mask, its other exposures and its place in the frame.
 
 import { cropPicture, verdict } from "./crops.js";
-import { $, Recent, clamp, make, press, serially, signed } from "./dom.js";
+import { $, Recent, clamp, fill, make, press, serially, signed } from "./dom.js";
 
 export const COMPARISONS = ["flicker", "swipe", "difference", "target", "raw"];
 const FLICKER_MS = 450;
@@ -74,8 +74,8 @@ export class Pair {
     $("mask").hidden = !row.masked;
     press($("mask"), this.#masked);
     $("exposures").hidden = row.bracket.length < 2;
-    $("exposures").replaceChildren(
-      ...row.bracket.map(([source, ev], index) => {
+    fill($("exposures"), [row.bracket, this.#shownExposure()], () =>
+      row.bracket.map(([source, ev], index) => {
         const button = make("button", { title: `${source} (E)`, onclick: () => this.#expose(index) });
         button.textContent = `${signed(ev, Number.isInteger(ev) ? 0 : 1)} EV`;
         press(button, index === this.#shownExposure());

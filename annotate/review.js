@@ -190,9 +190,8 @@ class Page {
     });
     addEventListener("focus", async () => {
       this.#poll();
-      if (!this.list) return;
-      this.list.forget();
-      await this.#showCursor();
+      if (!this.list?.length) return;
+      await this.list.refresh(this.cursor).catch((error) => ledger.report(error));
       this.#render();
     });
   }

@@ -1,7 +1,7 @@
 // The Settle step: frames on which annotators differ, with everyone's boxes, and the choice between them.
 
 import { json } from "./api.js";
-import { $, count, make, press } from "./dom.js";
+import { $, count, fill, make, press } from "./dom.js";
 import { degrees } from "./marking.js";
 
 const DIGITS = [..."123456789"];
@@ -70,7 +70,9 @@ export class Settling {
       boxes.map((box) => ({ box, label: name, className: index === shown ? "team selected" : "team" })),
     );
     page.steps.mark.layer.show(page.viewer.ready ? shapes : []);
-    $("team").replaceChildren(...team.map(([name, mark], index) => this.#option(name, mark, index, chosen)));
+    fill($("team"), [team, shown, chosen], () =>
+      team.map(([name, mark], index) => this.#option(name, mark, index, chosen)),
+    );
     $("dispute").hidden = $("settle").hidden = !team.length;
     $("no-disputes").hidden = page.listed().length > 0;
     $("disputed-deg").textContent = `${page.facts.disputed_deg}°`;

@@ -22,13 +22,17 @@ export class Strip {
   constructor(element, frames, open) {
     for (const frame of frames) {
       const image = make("img", { loading: "lazy", alt: "", draggable: false });
-      image.src = `/api/frames/${frame.id}/thumbnail`;
       const name = make("span", { className: "name" }, frame.name.split("/").at(-1));
       const properties = { className: "card", title: frame.name, tabIndex: -1, onclick: () => open(frame) };
       this.#cards.set(frame, make("button", properties, image, make("span"), name));
     }
     element.replaceChildren(...this.#cards.values());
     element.addEventListener("wheel", (event) => element.scrollBy(event.deltaY, 0), { passive: true });
+  }
+
+  /** Fetch the thumbnails. Any sooner, they would queue ahead of the first picture. */
+  illustrate() {
+    for (const [frame, card] of this.#cards) card.firstChild.src ||= `/api/frames/${frame.id}/thumbnail`;
   }
 
   render(listed, current, mode) {

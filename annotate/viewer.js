@@ -4,7 +4,6 @@ import { bitmap } from "./api.js";
 import { Recent, clamp, same, serially } from "./dom.js";
 
 const MOST_ZOOM = 8;
-const QUICK_WINDOW_PIXELS = 1_500_000; // a larger window is fetched after the small picture is shown
 const MARGIN_PX = 12;
 // How long the hand must rest before the slower, exact picture is made.
 const REST_MS = { afterView: 150, afterLook: 500 };
@@ -58,6 +57,7 @@ export class Viewer extends EventTarget {
   show(look) {
     if (!same(look, this.#look)) this.#completeSoon(REST_MS.afterLook);
     this.#look = look;
+    this.#tellExact();
     this.#refresh();
   }
 
@@ -202,7 +202,8 @@ export class Viewer extends EventTarget {
     const [frame, look, window] = [this.frame, this.#look, this.#window()];
     if (!look || (this.ready && same(look, (this.#detail ?? this.base).look))) return;
     try {
-      const quick = this.ready && window && window[2] * window[3] <= QUICK_WINDOW_PIXELS;
+      // A larger window is fetched after the small picture is shown.
+      const quick = this.ready && window && window[2] * window[3] <= this.limits.quick_window_pixels;
       const picture = await (quick
         ? this.#fetchDetail(frame, look, window, false)
         : this.#fetchBase(frame, look));
@@ -258,9 +259,15 @@ export class Viewer extends EventTarget {
     context.clearRect(0, 0, this.canvas.width, this.canvas.height);
     if (!covered) paint(this.base.image, [0, 0, ...this.frame.size], true);
     if (detail && window) paint(detail.image, detail.window, this.zoom < 2);
-    // What is shown without loss, for tests to wait on.
-    this.canvas.dataset.exact =
-      covered && detail.lossless ? window : !window && this.base.lossless ? "whole" : "";
+    this.#tellExact();
+  }
+
+  /** Name what is shown in the present look and without loss, for tests to wait on. */
+  #tellExact() {
+    const window = this.#window();
+    const shown = window ? same(window, this.#detail?.window) && this.#detail : this.base;
+    const exact = this.ready && shown && shown.lossless && same(shown.look, this.#look);
+    this.canvas.dataset.exact = exact ? (window ?? "whole") : "";
   }
 }
 

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -22,13 +23,14 @@ from ispw_tools.metrics import angular_error
 from ispw_tools.night import marks
 from ispw_tools.night.frames import SMALL_PX, Frame
 from ispw_tools.night.marks import Assessment, Mark
-from ispw_tools.web.darkroom import Darkroom
+from ispw_tools.web.darkroom import QUICK_WINDOW_PIXELS, Darkroom
 from ispw_tools.web.shared import Change, Fresh, Text, conflict, picture_response, standing
 from ispw_tools.web.suggestions import unlike_lamps_deg
 
 Json = dict[str, Any]
 MOST_WINDOW_PIXELS = 10_000_000
 _THUMBNAIL_PX = 200
+_LARGE_WINDOW = threading.Lock()  # each takes hundreds of MB to make, and a team may ask for many at once
 
 
 class MarkValue(BaseModel):
@@ -80,7 +82,11 @@ def annotation_routes(dataset: DatasetFolder) -> APIRouter:
             "annotators": sorted({key.partition("/")[2] for key in marked}),
             "slider_limits": LIMITS,
             "most_boxes": marks.MOST_BOXES,
-            "picture_limits": {"small_px": SMALL_PX, "window_pixels": MOST_WINDOW_PIXELS},
+            "picture_limits": {
+                "small_px": SMALL_PX,
+                "quick_window_pixels": QUICK_WINDOW_PIXELS,
+                "window_pixels": MOST_WINDOW_PIXELS,
+            },
             "disputed_deg": marks.DISPUTED_DEG,
             "frames": [
                 {"id": key, "name": frame.name, "size": frame.size, "done": f"{key}/{annotator}" in marked}
@@ -144,16 +150,18 @@ def annotation_routes(dataset: DatasetFolder) -> APIRouter:
     def picture(frame_id: str, look: Look) -> Response:
         easel = darkroom().easel(frame_id)
         window = look.window and easel.frame.check_box(look.window)
-        if window and window[2] * window[3] > MOST_WINDOW_PIXELS:
+        pixels = window[2] * window[3] if window else 0
+        if pixels > MOST_WINDOW_PIXELS:
             raise UsageError(f"A window may have at most {MOST_WINDOW_PIXELS:,} pixels.")
         light = look.light or tuple(easel.frame.row["gray_world"])
-        if look.sliders:
-            made = easel.finished(light, window, look.longest_px, look.sliders, look.lossless)
-        else:
-            made = easel.plain(light, window, look.longest_px, look.brighten_ev)
-        if look.clipped:
-            easel.paint_clipped(made, window)
-        return picture_response(made, exact=look.lossless)
+        with _LARGE_WINDOW if pixels > QUICK_WINDOW_PIXELS else nullcontext():
+            if look.sliders:
+                made = easel.finished(light, window, look.longest_px, look.sliders, look.lossless)
+            else:
+                made = easel.plain(light, window, look.longest_px, look.brighten_ev)
+            if look.clipped:
+                easel.paint_clipped(made, window)
+            return picture_response(made, exact=look.lossless)
 
     @routes.get("/frames/{frame_id}/thumbnail")
     def thumbnail(frame_id: str) -> Response:

@@ -26,6 +26,8 @@ Result = TypeVar("Result")
 FRAMES_EACH = 4
 """Held for an annotator: the frame on show, its neighbours and one more. 18 megapixels take about 90 MB."""
 MOST_FRAMES = 24
+QUICK_WINDOW_PIXELS = 1_500_000
+"""A window up to this size is held, so that a box or a slider repeats only its last steps."""
 _PRESENT_S = 60
 _CLIPPED_RGB = (255, 0, 96)
 _DECODING = threading.Lock()  # one mosaic at a time bounds the memory, and leaves a core for the sliders
@@ -54,10 +56,12 @@ class Easel:
         self, light: Light, window: Box | None, longest_px: int, brighten_ev: float
     ) -> NDArray[np.uint8]:
         """The frame or a window of it, balanced and no more, and shrunk if it exceeds `longest_px`."""
-        if window:
-            return shrink(self.decoded().plain(light, window, brighten_ev), longest_px)
+
+        def camera_rgb() -> NDArray[np.float32]:
+            return shrink(self.decoded().camera_rgb(window) if window else self.frame.small, longest_px)
+
         stand_in = replace(self.frame)
-        stand_in.hold(small=self._last("small", longest_px, lambda: shrink(self.frame.small, longest_px)))
+        stand_in.hold(small=self._last_view(window, ("plain", longest_px), camera_rgb))
         return stand_in.plain(light, None, brighten_ev)
 
     def finished(
@@ -72,10 +76,10 @@ class Easel:
         def toned() -> NDArray[np.uint16]:
             return self.decoded().toned(light, tone_map, window) if window else small
 
-        if exact:
+        if exact and longest_px < max(window[2:] if window else small.shape):
             return shrink(finish(toned(), sliders), longest_px)
-        step, inputs = "window" if window else "whole", (light, window, longest_px)
-        return finish(self._last(step, inputs, lambda: shrink(toned(), longest_px)), sliders)
+        shrunk = self._last_view(window, (light, longest_px), lambda: shrink(toned(), longest_px))
+        return finish(shrunk, sliders)
 
     def automatic_sliders(self, light: Light) -> Sliders:
         return self._tone(light)[2]
@@ -102,6 +106,12 @@ class Easel:
             return tone_map, small, automatic_sliders(small)
 
         return self._last("tone", light, tone)
+
+    def _last_view(self, window: Box | None, inputs: object, work: Callable[[], Result]) -> Result:
+        """As `_last`, for one view of the whole frame and one of a window that is not large."""
+        if window and window[2] * window[3] > QUICK_WINDOW_PIXELS:
+            return work()
+        return self._last("window" if window else "whole", (window, inputs), work)
 
     def _last(self, step: str, inputs: object, work: Callable[[], Result]) -> Result:
         """A step's result, which is reused until its inputs change."""

@@ -67,7 +67,7 @@ class Guard:
         """What is said instead of the application's answer, if anything."""
         headers = request.headers
         host = headers.get("host", "")
-        if not self._access.knows(host) or headers.get("origin", f"http://{host}") != f"http://{host}":
+        if not self._access.knows(host) or _from_another_site(request, host):
             return refusal(403, "This server answers only its own pages. Use the address that it printed.")
         # Browsers share cookies between ports, and one machine may serve several datasets.
         cookie = f"ispw-{self._dataset_key}"
@@ -87,6 +87,14 @@ class Guard:
 def refusal(status: int, message: str) -> Response:
     """An error as plain text, which reads well both in the pages and in a bare browser tab."""
     return PlainTextResponse(message, status)
+
+
+def _from_another_site(request: Request, host: str) -> bool:
+    """A picture or script that another site embeds is fetched with no Origin. A link to the page is fine."""
+    headers = request.headers
+    followed_link = headers.get("sec-fetch-mode") == "navigate" and request.scope["path"] == "/"
+    embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site") and not followed_link
+    return embedded or headers.get("origin", f"http://{host}") != f"http://{host}"
 
 
 def _is_address(host: str) -> bool:

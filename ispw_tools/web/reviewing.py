@@ -39,7 +39,8 @@ def review_routes(dataset: DatasetFolder, applier: Applier) -> APIRouter:
 
     @routes.get("/crops/summary")
     def summary() -> Row:
-        return {"applying": applier.pending, "problem": applier.problem} | index().summary()
+        # In this order, or a review that lands meanwhile is counted and said to be applied.
+        return index().summary() | {"applying": applier.pending, "problem": applier.problem}
 
     @routes.post("/crops/order")
     def order(query: CropQuery) -> Response:

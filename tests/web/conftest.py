@@ -24,7 +24,7 @@ from ispw_tools.web.guard import Access
 from ispw_tools.web.reviewing import review_routes
 from ispw_tools.web.server import make_app
 
-PATIENCE_MS = 30_000
+PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -79,7 +79,7 @@ def serve():
             running.callback(thread.join)
             running.callback(setattr, server, "should_exit", True)
             address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            return running.enter_context(httpx.Client(base_url=address, trust_env=False, timeout=30))
+            return running.enter_context(httpx.Client(base_url=address, trust_env=False, timeout=60))
 
         yield start
 

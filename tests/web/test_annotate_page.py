@@ -118,28 +118,28 @@ def test_the_picture_is_balanced_by_the_mark_and_the_view_changes_no_measurement
     )
     stage = page.locator("#stage").bounding_box()
 
-    def colour_after(act, share=0.75):
-        page.evaluate("delete picture.dataset.frame")
+    def colour_after(act, share=0.75, reach=5):
         act()
-        shows(page, frame)
+        expect(page.locator("#picture")).to_have_attribute("data-exact", "whole")
         column, row = fitted(page, frame, (x + share * width, y + share * height)) - (stage["x"], stage["y"])
-        return canvas(page)[round(row) - 1 : round(row) + 2, round(column) - 1 : round(column) + 2, :3].mean(
-            (0, 1)
-        )
+        top, left, side = round(row) - reach, round(column) - reach, 2 * reach + 1
+        return canvas(page)[top : top + side, left : left + side, :3].mean((0, 1))
 
-    colour_after(lambda: page.locator("#brighten").fill("-2"))
-    colour_after(lambda: draw(page, frame, (x, y, width, height)))
+    page.locator("#brighten").fill("-2")
+    page.locator("#brighten").blur()
+    draw(page, frame, (x, y, width, height))
     saved(page)
+    measured = "R {:.3f} G {:.3f} B {:.3f}".format(*assess(frame).illuminant)
+    expect(page.locator("#illuminant")).to_have_text(measured)
     mark = load_marks(frame)["A"]
     guessed = colour_after(lambda: page.keyboard.press("g"))
     balanced = colour_after(lambda: page.keyboard.press("g"))
-    measured = page.inner_text("#illuminant")
     assert np.ptp(balanced) < 5 < np.ptp(guessed)
 
     assert colour_after(lambda: page.keyboard.press("b")).mean() > balanced.mean() + 10
-    glint = colour_after(lambda: page.keyboard.press("c"), share=0.325)
+    glint = colour_after(lambda: page.keyboard.press("c"), share=0.325, reach=1)
     assert glint[0] > 200 and glint[1] < 60
-    assert page.inner_text("#illuminant") == measured
+    expect(page.locator("#illuminant")).to_have_text(measured)
     assert load_marks(frame)["A"].revision == mark.revision
 
 
@@ -244,6 +244,7 @@ def test_the_finished_preview_has_the_very_pixels_that_render_writes(
     histogram = page.inner_html("#histogram")
     page.keyboard.press("b")
     page.wait_for_function("(last) => histogram.innerHTML !== last", arg=histogram)
+    expect(page.locator("#picture")).to_have_attribute("data-exact", re.compile(r"\d"))
     toned = read_picture(night.file(f"toned/{frame.id}.png"))[y : y + height, x : x + width]
     assert np.abs(canvas(page)[..., :3] - toned / 257).max() < 1
 
@@ -305,11 +306,12 @@ def test_a_change_made_while_the_server_is_dead_outlives_the_tab(night, frames, 
 
 def test_a_lost_answer_is_no_conflict_and_the_page_carries_on(night, frames, serve, visit):
     page = visit(serve(night).base_url, "A")
-    page.route("**/decisions/mark*", lambda route: route.fetch() and route.abort(), times=1)
+    page.route("**/decisions/mark*", lambda route: route.fetch() and route.abort())
 
     page.keyboard.press("a")
     expect(page.locator("#banner")).to_be_visible()
     page.keyboard.press(".")
+    page.unroute_all(behavior="wait")
 
     saved(page)
     expect(page.locator("#banner")).to_be_hidden()
@@ -336,6 +338,73 @@ def test_two_tabs_never_overwrite_each_other_silently(night, frames, serve, visi
     assert page.locator(".box.own").bounding_box()["x"] == pytest.approx(
         fitted(page, frames[0], (x, 0))[0], abs=3
     )
+
+
+def regain_focus(page, path):
+    """As a press in a background window does: the page asks what stands, and is told during the drag."""
+    with page.expect_response(lambda response: urlsplit(response.url).path.endswith(path)) as answer:
+        page.evaluate("dispatchEvent(new Event('focus'))")
+    answer.value.finished()
+    page.evaluate("fetch('/api/dataset').then(() => {})")
+
+
+def test_a_box_is_not_lost_to_news_that_comes_during_its_drag(night, frames, serve, visit):
+    page, frame = visit(serve(night).base_url, "A"), frames[0]
+    page.keyboard.press("u")
+    page.mouse.move(*fitted(page, frame, (100, 100)))
+    page.mouse.down()
+    page.mouse.move(*fitted(page, frame, (200, 200)))
+    save_mark(frame, "A", Mark(((900, 100, 100, 100),)))
+
+    regain_focus(page, frame.id)
+    page.mouse.up()
+    page.get_by_text("Keep mine").click()
+
+    saved(page)
+    assert boxes(frame) == (pytest.approx((100, 100, 100, 100), abs=4),)
+
+
+def test_sliders_are_not_overwritten_by_a_drag_that_began_before_them(night, frames, serve, visit):
+    page, frame = visit(f"{serve(night).base_url}/#finish/{frames[0].id}", "A"), frames[0]
+    track = page.locator("#contrast").bounding_box()
+    page.mouse.move(track["x"] + 0.1 * track["width"], track["y"] + 10)
+    page.mouse.down()
+    save_sliders(frame, Sliders(exposure=2), "B")
+
+    regain_focus(page, f"{frame.id}/finishing")
+    page.mouse.up()
+    expect(page.locator("dialog[open]")).to_contain_text("was changed by B")
+    page.get_by_text("Use the other").click()
+
+    expect(page.locator("#exposure")).to_have_value("2")
+    assert load_sliders(frame)[0] == Sliders(exposure=2)
+
+
+def test_changes_that_two_tabs_both_hold_are_saved_once_without_a_question(night, frames, serve, visit):
+    page = visit(serve(night).base_url, "A")
+    page.route("**/decisions/mark*", lambda route: route.abort())
+    for key in "a..":
+        page.keyboard.press(key)
+    again = page.context.new_page()
+    again.goto(page.url)
+    saved(again)
+
+    page.unroute_all(behavior="wait")
+
+    saved(page)
+    assert len(night.decisions.history("mark", f"{frames[0].id}/A")) == 3
+
+
+def test_the_next_frame_to_do_is_at_hand_when_it_is_no_neighbour(night, frames, serve, visit):
+    for frame in frames[1:3]:
+        save_mark(frame, "A", Mark(skip="Mixed light."))
+    page = visit(serve(night).base_url, "A")
+    expect(page.locator(".box.suggested").first).to_be_visible()
+
+    page.context.set_offline(True)
+    page.keyboard.press("Enter")
+
+    shows(page, frames[3])
 
 
 def test_names_and_reasons_stay_text(night, frames, serve, visit, tmp_path):

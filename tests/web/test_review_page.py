@@ -109,6 +109,35 @@ def test_a_review_made_elsewhere_is_not_overwritten_silently(crops, serve, visit
     assert crops.decisions.values("review") == {first: True, second: False}
 
 
+def test_reviews_are_kept_on_coming_back_to_a_page_whose_server_is_away(crops, serve, visit):
+    page = visit(serve(crops).base_url)
+    (crop,) = ids(page, 1)
+    page.context.set_offline(True)
+    page.evaluate("dispatchEvent(new Event('focus'))")
+
+    page.keyboard.press("r")
+    expect(page.locator("#banner")).to_contain_text("1 change is kept")
+    page.context.set_offline(False)
+
+    applied(page, 1)
+    assert crops.decisions.values("review") == {crop: False}
+
+
+def test_a_key_decides_on_the_tile_on_show_after_the_manifest_was_rewritten(crops, serve, visit):
+    page = visit(serve(crops).base_url)
+    shown = ids(page, 2)
+    rows = crops.rows("crops")
+    crops.write_rows("crops", rows[1:] + rows[:1])
+    with page.expect_response("**/crops/rows*"):
+        page.evaluate("dispatchEvent(new Event('focus'))")
+
+    for key in ("Shift+ArrowRight", "r"):
+        page.keyboard.press(key)
+
+    applied(page, 2)
+    assert crops.decisions.values("review") == dict.fromkeys(shown, False)
+
+
 def test_a_hundred_thousand_crops_make_few_tiles(crops, serve, visit):
     row = next(row for row in crops.rows("crops") if row["kept"])
     nccs = np.linspace(1, 0.51, 100_000).tolist()
@@ -142,8 +171,9 @@ def test_an_imported_dataset_is_reviewed_without_positions_or_measures(tmp_path,
     page.select_option("#state", "all")
     expect(tile(page, 2)).to_contain_text("No target")
     expect(page.locator(".tile[data-shows=target]")).to_have_count(2)
+    page.keyboard.press("5")
     expect(page.locator("#pair-caption")).to_have_text("RAW")
-    for key in ("Shift+R", "k", "r", "k"):
+    for key in ("4", "Shift+R", "k", "r", "k"):
         page.keyboard.press(key)
 
     expect(page.locator("#pair-problem")).to_contain_text("no target")

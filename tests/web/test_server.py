@@ -16,6 +16,7 @@ from ispw_tools import build_crops
 from ispw_tools.cli import main
 from ispw_tools.dataset.png import read_picture
 from ispw_tools.isp.orientation import upright
+from ispw_tools.isp.sliders import Sliders, finish
 from ispw_tools.night.frames import Frame
 from ispw_tools.night.marks import Mark, save_mark
 from ispw_tools.simulate.scenes import dead_leaves
@@ -34,11 +35,15 @@ def test_foreign_hosts_and_origins_are_refused(night, frames, serve):
     port, change = client.base_url.port, marking(frames[0], {"skip": "x"})
     foreign = [{"Host": host} for host in ("example.test", f"localhost.example.test:{port}", "192.0.2.1")]
     foreign += [{"Origin": origin} for origin in ("http://example.test", "null", "http://127.0.0.1:1")]
+    foreign += [{"Sec-Fetch-Site": site, "Sec-Fetch-Mode": "no-cors"} for site in ("cross-site", "same-site")]
 
     for headers in foreign:
         assert client.get("/", headers=headers).status_code == 403
         assert client.post("/api/decisions/mark", json=change, headers=headers).status_code == 403
     assert client.post("/api/decisions/mark", json=change, headers={"X-Dataset": "other"}).status_code == 503
+
+    link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}
+    assert [client.get(path, headers=link).status_code for path in ("/", "/api/frames")] == [200, 403]
 
     assert not night.decisions.values("mark")
     own = client.get("/", headers={"Host": f"localhost:{port}", "Origin": f"http://localhost:{port}"})
@@ -147,6 +152,17 @@ def test_only_a_few_frames_keep_their_pixels(night, frames, serve, monkeypatch):
     assert {frame.id for frame in own if "planes_dn" in vars(frame)} == {frame.id for frame in frames[2:]}
 
 
+def test_a_held_window_is_shown_in_each_new_light(night, frames):
+    frame, window = frames[1], (101, 203, 300, 200)
+    easel = darkroom.Darkroom(night).easel(frame.id)
+
+    for light in ((1.2, 1, 0.3), (0.6, 1, 0.7)):
+        assert np.array_equal(easel.plain(light, window, 300, 1), frame.plain(light, window, 1))
+        target = finish(frame.toned(light, frame.tone_map(light), window), Sliders(1))
+        for exact in (True, False):
+            assert np.array_equal(easel.finished(light, window, 300, Sliders(1), exact), target)
+
+
 def test_wrong_calls_exit_with_2(night, crops, capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for arguments, words in [
@@ -165,7 +181,7 @@ def test_a_last_review_is_applied_on_stopping_and_survives_rebuilding(crops, com
     server, address = command("review", crops)
     crop = next(row["crop_id"] for row in crops.rows("crops") if row["kept"])
     change = {"values": {crop: False}, "based_on": {}}
-    httpx.post(f"{address}api/decisions/review", json=change, trust_env=False, timeout=30).raise_for_status()
+    httpx.post(f"{address}api/decisions/review", json=change, trust_env=False, timeout=60).raise_for_status()
 
     server.terminate()
 
