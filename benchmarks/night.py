@@ -12,6 +12,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -54,17 +55,19 @@ def main() -> None:
     torch.set_num_threads(options.jobs)
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
-        rig = write_rig_shoot(work / "rig", scale=options.scale, evs=(0,))
+        size = (round(5202 * options.scale), round(3464 * options.scale))
+        with ThreadPoolExecutor() as pool:  # side by side, since nothing is timed yet
+            drawing = pool.submit(write_night_shoot, work / "shoot", captures=options.frames, size=size)
+            rig = write_rig_shoot(work / "rig", scale=options.scale, evs=(0,))
+        shoot = drawing.result()
         pairs = [[str(capture.raw), str(capture.photos[0])] for capture in rig.captures]
         recipe_s = seconds(lambda: run_recipe(pairs, work / "recipe", options.jobs))
         print(f"The recipe: {recipe_s:.1f} s")
 
-        size = (round(5202 * options.scale), round(3464 * options.scale))
-        shoot = write_night_shoot(work / "shoot", captures=options.frames, size=size)
         shot = shoot.shots[0]
         raw = read_raw(shot.path)
-        denoised, _ = denoise_raw(raw)
-        denoise_s = seconds(lambda: denoise_raw(raw), repeat=2)
+        denoised, _ = denoise_raw(raw)  # which also loads the network
+        denoise_s = seconds(lambda: denoise_raw(raw))
         clean, *others = (
             np.clip((mosaic - np.float32(BLACK_DN)) / 2000, 0, 1) ** (1 / 2.2)
             for mosaic in (shot.clean_dn, raw.mosaic_dn, denoised)

@@ -132,7 +132,8 @@ def to_lightroom(
 
     done = to_lightroom(dataset, folder, jobs=jobs)
     say(f"Written to {folder}: {len(done.written)}. There already: {len(done.kept)}.")
-    say("Export them at full size, uncropped and under the same names, to another folder.")
+    if done.written or done.kept:
+        say("Export them at full size, uncropped and under the same names, to another folder.")
     _conclude(done.rendered)
 
 

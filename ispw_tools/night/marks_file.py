@@ -94,6 +94,8 @@ def export_marks(path: str | Path, table: str | Path) -> int:
     A file that is there is replaced only if this dataset imported or exported it just as it is.
     """
     dataset, table = open_dataset(path, "night"), Path(table)
+    if table.is_dir():
+        raise UsageError(f"{table} is a folder. Name a file, such as {table / 'marks.csv'}.")
     rows: list[tuple[str | int, ...]] = []
     for frame in load_frames(dataset).values():
         for annotator, mark in load_marks(frame).items():
@@ -105,7 +107,7 @@ def export_marks(path: str | Path, table: str | Path) -> int:
     content = text.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8
     with suppress(OSError):  # a read-only dataset can still be exported
         write_atomic(_held(dataset, checksum(content)), b"")
-    if table.exists() and table.stat().st_size and not _held(dataset, file_checksum(table)).exists():
+    if table.is_file() and table.stat().st_size and not _held(dataset, file_checksum(table)).exists():
         raise UsageError(
             f"{table} exists, and may hold marks that were never imported. Import it, delete it, or choose "
             "another name."
@@ -140,7 +142,7 @@ def _pixels(column: str, text: str) -> int:
         raise UsageError(
             f"{column} is {text}, which could be thousands or decimals. Give plain whole pixels."
         )
-    if not re.fullmatch(r"[+-]?\d{1,9}([.,]\d*)?", text):
+    if not re.fullmatch(r"[+-]?\d{1,9}([.,]\d*)?([eE]\+?0?\d)?", text):
         raise UsageError(f"{column} is {text[:40] or 'empty'}. Give a number of pixels.")
     return round(float(text.replace(",", ".")))
 

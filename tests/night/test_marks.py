@@ -59,7 +59,7 @@ def test_imported_marks_give_the_true_lights(root, shoot):
 def test_a_table_from_a_spreadsheet_is_read(root, tmp_path):
     table = tmp_path / "marks.csv"
     table.write_bytes(
-        b"\xef\xbb\xbfY;Image; X ;WIDTH;Height;note\r\n;;;;;\r\n20,0;night_0001;10;30;40;ok\r\n\r\n"
+        b"\xef\xbb\xbfY;Image; X ;WIDTH;Height;note\r\n;;;;;\r\n20,0;night_0001;10;3,00E+01;40;ok\r\n\r\n"
     )
     import_marks(root, table, annotator="ada")
     assert load_marks(frames_of(root)[0]) == {"ada": Mark(((10, 20, 30, 40),))}
@@ -147,3 +147,5 @@ def test_an_export_never_replaces_marks_that_were_not_imported(root, shoot, tmp_
     assert export_marks(root, table) == 4
     save_mark(frames_of(root)[0], "ada", Mark(skip="mixed light"))
     assert export_marks(root, table) == 5
+    with pytest.raises(UsageError, match="is a folder"):
+        export_marks(root, tmp_path)
