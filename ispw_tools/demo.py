@@ -60,9 +60,9 @@ def run_demo(
 
     say("3/4 night ingest, import-marks and render")
     night = out / "night"
-    ingest(night_shoot.raw_dir, night, jobs=jobs)
-    import_marks(night, night_shoot.marks, annotator="simulation", jobs=jobs)
-    render(night, jobs=jobs)
+    ingest(night_shoot.raw_dir, night, jobs=jobs, progress=False)
+    import_marks(night, night_shoot.marks, annotator="simulation", jobs=jobs, progress=False)
+    render(night, jobs=jobs, progress=False)
     say(f"Report: {night / 'report.html'}")
 
     say("4/4 validate, with a short training")
