@@ -41,14 +41,22 @@ LOOK_MS = 1000
 
 STOPWATCH = """
 localStorage["ispw/annotator"] = "benchmark";
-window.answers = [];
 let asked = 0;
+let answered;
+window.expectAnswer = () => {
+  window.answer = new Promise((resolve, reject) => {
+    answered = resolve;
+    setTimeout(reject, 60000, new Error("The page did not answer."));
+  });
+  answer.catch(() => {});
+};
+expectAnswer();
 for (const type of ["keydown", "pointermove", "change"]) {
   addEventListener(type, (event) => (asked = event.timeStamp), true);
 }
 new MutationObserver(() => {
-  const from = asked;
-  requestAnimationFrame(() => answers.push(performance.now() - from));
+  const [from, tell] = [asked, answered];
+  requestAnimationFrame(() => tell(performance.now() - from));
 }).observe(document, { subtree: true, attributeFilter: ["data-frame", "data-shows"] });
 """
 SCROLL = """async (step) => {
@@ -125,9 +133,9 @@ def served(browser: Browser, command: str, dataset: Path) -> Iterator[tuple[Page
 def answer(page: Page, act: Callable[..., object] | None = None, *arguments: object) -> float:
     """The milliseconds that the page takes to answer an action."""
     if act:
-        page.evaluate("answers.length = 0")
+        page.evaluate("expectAnswer()")
         act(*arguments)
-    return page.wait_for_function("() => answers[0]", polling=50).json_value()
+    return page.evaluate("answer")  # polling would take the page's thread from the answer
 
 
 def report(what: str, times_ms: list[float]) -> None:
