@@ -28,7 +28,8 @@ def validate(
 
     It looks for swapped red and blue, a wrong Bayer phase, wrong black and white levels, shuffled pairs,
     shifted or linear targets, stray exposures and wrong illuminants, then trains a tiny network. It takes
-    under five minutes and needs no source files. The exit status is 1 on a fault.
+    under five minutes. It needs no source files, but compares each bracket's frames if they are still
+    there. The exit status is 1 on a fault.
 
     Example: ispw-tools validate ispw-dataset --training short
     """

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,10 +18,11 @@ from ispw_tools.errors import SourceError
 from ispw_tools.isp.colour import srgb_decode
 from ispw_tools.validate.selection import Shot
 
-_SIDE_PX = 200
+_SIDE_PX, _GRID = 200, (16, 16)
 _RANKS = np.linspace(0.005, 0.995, 100)
 _MIDTONES = (0.02, 0.6)
 _LEAST_RANKS = 8
+_SAME_VIEW = 0.8
 
 
 class Step(NamedTuple):
@@ -37,7 +39,7 @@ def measure_steps(shot: Shot, dataset: DatasetFolder, deadline: float = math.inf
         return []
     ranks = sorted(range(len(evs)), key=lambda rank: abs(evs[rank] - shot.ev))[:3]
     with suppress(OSError, SourceError, ImportError):  # a machine for training has no camera files or readers
-        own, *others = (_tones(dataset, shot.camera, rank) for rank in ranks)
+        own, *others = (_green(dataset, shot.camera, rank) for rank in ranks)
         steps = [
             Step(shot.ev - evs[rank], measured_ev)
             for rank, other in zip(ranks[1:], others, strict=True)
@@ -48,14 +50,23 @@ def measure_steps(shot: Shot, dataset: DatasetFolder, deadline: float = math.inf
 
 
 def stops_between(first: NDArray, second: NDArray) -> float | None:
-    """How much brighter the second is, at the ranks where neither is near black or white."""
-    both = np.stack([first, second])
-    middle = ((both > _MIDTONES[0]) & (both < _MIDTONES[1])).all(axis=0)
-    return float(np.median(np.log2(second[middle] / first[middle]))) if middle.sum() >= _LEAST_RANKS else None
+    """How much brighter the second is, at the ranks where neither is near black or white.
+
+    Ranks outlast a small move of the camera. None if the two show different views.
+    """
+    both = np.quantile(first, _RANKS), np.quantile(second, _RANKS)
+    middle = (np.minimum(*both) > _MIDTONES[0]) & (np.maximum(*both) < _MIDTONES[1])
+    views = [cv2.resize(np.sqrt(green), _GRID, interpolation=cv2.INTER_AREA) for green in (first, second)]
+    if (
+        middle.sum() < _LEAST_RANKS
+        or cv2.matchTemplate(views[0], views[1], cv2.TM_CCOEFF_NORMED).item() < _SAME_VIEW
+    ):
+        return None
+    return float(np.median(np.log2(both[1][middle] / both[0][middle])))
 
 
-def _tones(dataset: DatasetFolder, capture: Row, rank: int) -> NDArray:
-    """A frame's linear green by rank, which a small move of the camera leaves as it is."""
+def _green(dataset: DatasetFolder, capture: Row, rank: int) -> NDArray:
+    """A frame's linear green, small."""
     from ispw_tools.camera.folders import is_camera_raw
     from ispw_tools.camera.photo import read_photo
 
@@ -64,4 +75,4 @@ def _tones(dataset: DatasetFolder, capture: Row, rank: int) -> NDArray:
         raise SourceError(path, "is not a finished photo that the dataset was built from.")
     photo = read_photo(path, _SIDE_PX)
     step = max(max(photo.shape) // _SIDE_PX, 1)
-    return np.quantile(srgb_decode(photo[::step, ::step])[..., 1], _RANKS)
+    return srgb_decode(photo[::step, ::step])[..., 1]

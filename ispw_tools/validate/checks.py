@@ -11,6 +11,7 @@ from ispw_tools.validate.peers import SOUND, Answer, Fault, Peers, gain_ev, is_g
 from ispw_tools.validate.selection import Shot
 
 _BIT_DEPTH_WHITES = (1023, 4095, 16383)
+_LEAST_SIDE_PX = 160
 
 
 def unreadable(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
@@ -35,9 +36,15 @@ def shuffled_pairs(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
     if not (matches := seen.matches):
         return None
     least = 0.1 if shot.is_frame else 0.4  # a frame and its target are of one moment
-    strangers = [name for name, one in matches.items() if one.unlike >= least and one.alike < one.unlike / 10]
+    strangers = [
+        name
+        for name, one in matches.items()
+        if one.unlike >= least and one.alike < one.unlike / 10
+        # A small crop, or a noisy one once shrunk, is a few patches, and one object can touch them all.
+        if shot.is_frame or seen.pixels / one.coarseness**2 > _LEAST_SIDE_PX**2
+    ]
     alike, unlike, busy = np.mean([(one.alike, one.unlike, one.busy) for one in matches.values()], axis=0)
-    if len(matches) >= 4 and alike < busy / 20 and (unlike >= 0.15 or busy >= 0.6):
+    if len(matches) >= max(4, seen.read / 2) and alike < busy / 20 and (unlike >= 0.15 or busy >= 0.6):
         return Fault(f"Its targets show {alike / busy:.0%} of the detail in its {len(matches)} RAW crops.")
     if strangers:
         share = np.mean([matches[name].unlike for name in strangers])

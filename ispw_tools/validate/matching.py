@@ -101,11 +101,9 @@ def _shares(level: Floats, bands: list[Floats], x: int, y: int) -> list[float]:
     """Those that are alike, unlike and busy, patch by patch, with the target moved back by (x, y)."""
     height, width = level.shape
     first, second, target = bands
-    target = cv2.warpAffine(target, np.array([[1.0, 0, -x], [0, 1, -y]]), (width, height))
+    moved = cv2.warpAffine(target, np.array([[1.0, 0, -x], [0, 1, -y]]), (width, height))
     level, scene, noise, power, product = shrunk(
-        np.stack(
-            [level, first * second, (first - second) ** 2 / 4, target**2, (first + second) / 2 * target]
-        ),
+        np.stack([level, first * second, (first - second) ** 2 / 4, moved**2, (first + second) / 2 * moved]),
         (round(width / _PATCH_CELLS), round(height / _PATCH_CELLS)),
     )
     clear = scene > noise

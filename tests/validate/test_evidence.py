@@ -11,6 +11,7 @@ from ispw_tools.crops.build import build_crops
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.png import read_picture, write_png
 from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
+from ispw_tools.validate.brackets import stops_between
 from ispw_tools.validate.evidence import Evidence, examine
 from ispw_tools.validate.findings import find_faults
 from ispw_tools.validate.selection import select
@@ -22,7 +23,7 @@ def blamed(examined):
     return {finding.check: finding.captures for finding in find_faults(examined) if finding.faults}
 
 
-@pytest.mark.parametrize("trouble", ["passer-by", "noise", "stripes", "unequal greens"])
+@pytest.mark.parametrize("trouble", ["passer-by", "noise", "stripes", "unequal greens", "dim passer-by"])
 def test_a_bare_crop_is_never_blamed(crops, trouble):
     rng = np.random.default_rng(0)
     shot = select(crops, 100).shots[0]
@@ -30,14 +31,18 @@ def test_a_bare_crop_is_never_blamed(crops, trouble):
     textured = read_picture(sample.raw)
     for _ in range(20):
         sky = np.tile([[0.6, 1], [1.02 if trouble == "unequal greens" else 1, 0.6]], (96, 96))
-        mosaic = 64 + sky * rng.uniform(80, 160) + rng.normal(0, 30 if trouble == "noise" else 1, sky.shape)
+        mosaic = 64 + sky * rng.uniform(80, 160) + rng.normal(0, 1, sky.shape)
         if trouble == "stripes":
             mosaic += rng.normal(0, 10, 192)
-        if trouble == "passer-by":
+        if "passer-by" in trouble:
             disc = cv2.circle(np.zeros(sky.shape), rng.integers(192, size=2).tolist(), 64, 1, -1)
             mosaic = np.where(disc, textured, mosaic)
+        target = rng.normal(120, 1, (192, 192, 3))
+        if trouble in ("noise", "dim passer-by"):  # the target's texture is lost in the RAW's noise
+            mosaic = 64 + (mosaic - 64) / 8 + rng.normal(0, 12, sky.shape)
+            target += 200 * cv2.GaussianBlur(rng.normal(0, 1, sky.shape), (0, 0), 6)[..., None]
         write_png(sample.raw, np.rint(mosaic).clip(0).astype(np.uint16))
-        write_png(sample.target, np.rint(rng.normal(120, 1, (192, 192, 3))).astype(np.uint8))
+        write_png(sample.target, np.rint(target).astype(np.uint8))
         alone = replace(shot, samples=[sample])
         assert blamed([(alone, examine(alone))]) == {}
 
@@ -66,6 +71,13 @@ def test_a_bracket_proves_a_target_one_stop_out(tmp_path):
     assert named_by_brackets() == ids[:2]
     shutil.rmtree(rig.dslr_dir)
     assert named_by_brackets() == []
+
+
+def test_frames_of_different_views_are_not_compared():
+    rng = np.random.default_rng(0)
+    first, second = (cv2.resize(rng.uniform(0.05, 0.25, (8, 8)).astype("f4"), (200, 200)) for _ in range(2))
+    assert stops_between(first, 2 * np.roll(first, 2, axis=1)) == pytest.approx(1)
+    assert stops_between(first, 2 * second) is None
 
 
 def test_true_exposure_tags_tell_a_stray_target_from_an_odd_raw(crops):
