@@ -6,7 +6,7 @@ One simulated shoot is cut three ways: by the paper's recipe, and by `build-crop
 with flow. The tiny ISPW model learns from each with plain L1 losses and no flow, from the same seeds. It is
 scored on other scenes against their true geometry, on a fixed grid of crops that no filter chose.
 
-This takes about 20 minutes of one core. With --work, a second call goes on where the first stopped.
+This takes about 20 minutes of one core. With --work, a second call keeps the finished trainings.
 """
 
 import argparse
