@@ -90,13 +90,16 @@ def render(
     dataset: DatasetArgument,
     tone_model: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="builtin or an .onnx file.  [default: as last time, or builtin]"),
+        typer.Option(metavar="NAME", help="builtin, an .onnx file or a cbunet run.  [default: as last time]"),
     ] = None,
     auto_illuminant: Annotated[
         bool | None,
         typer.Option(
             help="Label unmarked frames by gray world, recorded as automatic; or withdraw those labels."
         ),
+    ] = None,
+    illuminant_model: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="As --auto-illuminant, but by a cbunet run.")
     ] = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -111,7 +114,7 @@ def render(
         render(
             dataset,
             tone_model=tone_model,
-            auto_illuminant=auto_illuminant,
+            auto_illuminant=illuminant_model or auto_illuminant,
             jobs=jobs,
             scheduler=scheduler,
         )

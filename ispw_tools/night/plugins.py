@@ -43,14 +43,14 @@ class Model:
     function: Callable[..., Floats] | None
 
 
-#: A built-in's name, an .onnx file, a `Model`, or a bare function, whose work is never reused.
+#: A built-in's name, an .onnx file, a cbunet run (for tone), a `Model`, or a bare function (never reused).
 Choice = str | Path | Model | Callable[..., Floats]
 
 
 def choose_model(dataset: DatasetFolder, role: Role, choice: Choice | None) -> Model:
     """Make `choice` the dataset's model, or with None keep the one it has. Needs the dataset's lock.
 
-    An ONNX file is tried and then copied into the dataset, so that its pictures can always be made again.
+    A file or run is tried and then copied into the dataset, so that its pictures can always be made again.
     """
     if choice is None:
         return stored_model(dataset, role)
@@ -72,6 +72,8 @@ def stored_model(dataset: DatasetFolder, role: Role) -> Model:
     if name in _BUILT_IN[role]:
         return Model(name, _BUILT_IN[role][name])
     path = dataset.file(f"models/{name}")
+    if path.is_dir():
+        return Model(name, partial(_run_tone_model, path))
     return Model(name, partial(_ADAPTERS[role], path) if path.is_file() else partial(_missing, role, name))
 
 
@@ -83,6 +85,11 @@ def _missing(role: Role, name: str, *_: object) -> Floats:
 
 
 def _adopt(dataset: DatasetFolder, role: Role, path: Path) -> Model:
+    if role == "tone_model" and path.is_dir():
+        from ispw_tools.training.serving import copy_tone_model
+
+        copy = copy_tone_model(path, dataset.file("models"))
+        return Model(copy.name, partial(_run_tone_model, copy))
     if path.suffix.lower() != ".onnx" or not path.is_file():
         raise UsageError(
             f"{path} is not an .onnx file, nor {' or '.join(_BUILT_IN[role])}. PyTorch's own files are not "
@@ -97,6 +104,12 @@ def _adopt(dataset: DatasetFolder, role: Role, path: Path) -> Model:
     name = f"{checksum(content)[:16]}.onnx"
     write_atomic(dataset.file(f"models/{name}"), content)
     return Model(name, partial(_ADAPTERS[role], dataset.file(f"models/{name}")))
+
+
+def _run_tone_model(run: Path, srgb_linear: Floats) -> Floats:
+    from ispw_tools.training.serving import tone_with
+
+    return tone_with(run, srgb_linear)
 
 
 def _onnx_denoiser(path: Path, planes: Floats, noise: Noise) -> Floats:

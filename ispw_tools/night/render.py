@@ -64,17 +64,22 @@ def render(
     path: str | Path,
     *,
     tone_model: Choice | None = None,
-    auto_illuminant: bool | Estimator | None = None,
+    auto_illuminant: bool | str | Path | Estimator | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     progress: bool = True,
 ) -> Rendered:
     """Write the labels of a night dataset. Only pictures whose inputs changed, or that are gone, are made.
 
-    `tone_model` is "builtin", an .onnx file or a function (see `plugins.Choice`); by default the dataset
-    keeps the one it has. `auto_illuminant` gives the frames that have no usable mark and are not skipped an
-    estimate: gray world if True, or a function's. Estimates stand until a mark, or False, replaces them.
+    `tone_model` is "builtin", an .onnx file, a cbunet run or a function (see `plugins.Choice`); by default
+    the dataset keeps the one it has. `auto_illuminant` gives the frames that have no usable mark and are not
+    skipped an estimate: gray world if True, or a cbunet run's, or a function's. Estimates stand until a mark,
+    or False, replaces them.
     """
+    if isinstance(auto_illuminant, str | Path):
+        from ispw_tools.training.serving import illuminant_estimator
+
+        auto_illuminant = illuminant_estimator(auto_illuminant)
     with writing(path, "night") as dataset:
         frames = load_frames(dataset)
         model = choose_model(dataset, "tone_model", tone_model)

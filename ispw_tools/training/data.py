@@ -121,7 +121,11 @@ class CropDataset(Samples):
         self.shading, self._id = shading, "whole_id" if whole else "crop_id"
         columns = [self._id, *_CROP_COLUMNS, *_HASHES]
         if whole:
-            self._choose(self.folder.rows("wholes", columns), captures, "whole frames")
+            reviews = self.folder.decisions.values("review")
+            rows = [
+                row for row in self.folder.rows("wholes", columns) if reviews.get(row["capture_id"], True)
+            ]
+            self._choose(rows, captures, "whole frames")
         else:
             crops = self.folder.table("crops", [*columns, "kept"])
             self._choose(crops.filter(crops["kept"]).to_pylist(), captures, "kept crops")
@@ -137,7 +141,7 @@ class CropDataset(Samples):
             "y": _known(row["y"], -1),
             "ev": _known(row["ev"], np.nan),
             "iso": _known(capture.get("raw_iso"), np.nan),
-            "exposure_s": _known(capture.get("raw_exposure_s", "brightness"), np.nan),
+            "exposure_s": _known(capture.get("raw_exposure_s"), np.nan),
             "orientation": capture.get("orientation") or 1,
             "neutral": _tensor(capture.get("neutral") or [np.nan] * 3),
             "srgb_from_camera": _tensor(capture.get("srgb_from_camera") or [np.nan] * 9).view(3, 3),

@@ -1,7 +1,5 @@
 """A CBUnet run as the night flow's tone model, or as its estimator of illuminants.
 
-    render(dataset, tone_model=Model(*tone_model(run)), auto_illuminant=illuminant_estimator(run))
-
 The functions hold only the run's path, so they travel to worker processes, which each load it once.
 """
 
@@ -11,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from ispw_tools.dataset.files import file_checksum, fingerprint
+from ispw_tools.dataset.files import file_checksum, fingerprint, write_atomic
 from ispw_tools.training.inputs import Floats
 from ispw_tools.training.runs import WEIGHTS, Run, load_run
 
 _TRIAL = np.full((8, 8, 3), 0.1, np.float32)
 
 
-def tone_model(run: str | Path) -> tuple[str, Callable[[Floats], Floats]]:
-    """A name that changes with the run's weights, and `tone_with` that run. An unfit run is refused now."""
-    path = Path(run).resolve()
-    tone_with(path, _TRIAL)
-    name = f"cbunet-{fingerprint(file_checksum(path / WEIGHTS), _loaded(path).design.settings)}"
-    return name, partial(tone_with, path)
+def copy_tone_model(run: Path, folder: Path) -> Path:
+    """Copy a run into `folder`, under a name that changes with its weights. An unfit run is refused."""
+    tone_with(run, _TRIAL)
+    copy = folder / f"cbunet-{fingerprint(file_checksum(run / WEIGHTS), _loaded(run).design.settings)}"
+    for name in (WEIGHTS, "run.json"):
+        write_atomic(copy / name, (run / name).read_bytes())
+    return copy
 
 
 def illuminant_estimator(run: str | Path) -> Callable[[Floats], Floats]:

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,6 @@ from ispw_tools.metrics import psnr
 from ispw_tools.models.losses import AlignedLoss
 from ispw_tools.models.rivals import UserModel
 from ispw_tools.night.ingest import ingest
-from ispw_tools.night.plugins import Model
 from ispw_tools.night.render import render
 from ispw_tools.rendering import packed_sample, render_frame, render_raws
 from ispw_tools.simulate.files import write_dng
@@ -24,7 +25,7 @@ from ispw_tools.training.loop import train
 from ispw_tools.training.machine import choose_machine
 from ispw_tools.training.recipes import design_of
 from ispw_tools.training.runs import load_run
-from ispw_tools.training.serving import illuminant_estimator, tone_model
+from ispw_tools.training.serving import tone_with
 from ispw_tools.training.tiles import render_bands
 from tests.training.made import BLACK_DN, NEUTRAL, WHITE_DN, Small, mosaic_of, scene
 
@@ -141,23 +142,20 @@ def test_a_run_that_levels_by_the_shot_renders_two_lights_alike(run):
 def test_a_cbunet_run_serves_the_night_flow_and_renders_its_files(night_run, run, tmp_path):
     shoot = write_night_shoot(tmp_path / "shoot", captures=2, size=(96, 64))
     ingest(shoot.raw_dir, tmp_path / "ds", denoiser="none", jobs=1)
-    name, tone = tone_model(night_run.path)
-    render(
-        tmp_path / "ds",
-        tone_model=Model(name, tone),
-        auto_illuminant=illuminant_estimator(night_run.path),
-        jobs=1,
-    )
+    render(tmp_path / "ds", tone_model=night_run.path, auto_illuminant=night_run.path, jobs=1)
+    shutil.rmtree(tmp_path / "ds" / "toned")
+    assert len(render(tmp_path / "ds", jobs=1).made) == 2  # by the dataset's own copy of the run
+    (copy,) = (tmp_path / "ds" / "models").iterdir()
     frames = NightDataset(tmp_path / "ds", None)
     pictures = render_raws(night_run, [shoot.raw_dir], tmp_path / "out", denoise=False).pictures
     assert len(frames) == len(pictures) == 2
     for row, sample, picture in zip(frames.rows, frames, pictures, strict=True):
-        assert (row["toned_by"], row["illuminant_by"]) == (name, "automatic")
+        assert (row["toned_by"], row["illuminant_by"]) == (copy.name, "automatic")
         assert row["illuminant"] == pytest.approx(night_run.illuminant(sample["raw"]), rel=0.02)
         predicted = night_run.predict(sample)
         balanced = linear_srgb(sample["raw"].permute(1, 2, 0), row["illuminant"], row["srgb_from_camera"])
-        assert psnr(tone(balanced.clip(0)), predicted) > 40
+        assert psnr(tone_with(copy, balanced.clip(0)), predicted) > 40
         assert psnr(read_picture(picture), predicted) > 45
-    for serve in (tone_model, illuminant_estimator):
+    for option in ("tone_model", "auto_illuminant"):
         with pytest.raises(UsageError, match="two-stage cbunet"):
-            serve(run.path)
+            render(tmp_path / "ds", **{option: run.path})
