@@ -23,7 +23,5 @@ def demo(
     from ispw_tools.demo import run_demo
 
     done = run_demo(out, photos, jobs=jobs, say=say)
-    say(
-        f"\nOpen {done.crops.report}\nThen try: ispw-tools annotate {done.night}"
-    )
+    say(f"\nOpen {done.crops.report}\nThen try: ispw-tools annotate {done.night}")
     raise typer.Exit(0 if done.verdict.sound else 1)
