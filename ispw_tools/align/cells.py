@@ -27,6 +27,11 @@ def sample(picture: Plane, points_xy: Plane) -> Plane:
     return cv2.remap(picture, points_xy, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
 
+def length(x: Plane, y: Plane) -> Plane:
+    """`cv2.magnitude` rounds by where its input lies in memory, so two builds would differ."""
+    return np.sqrt(x * x + y * y)
+
+
 def cell_positions(flow_xy: Plane, target_from_reference: Matrix) -> Plane:
     """Where each cell's centre lies on the target."""
     moved = pixel_grid(size_of(flow_xy)) + flow_xy / CELL

@@ -55,7 +55,7 @@ def _even(grey: Plane) -> NDArray:
     """Even contrast, as DIS wants it. The surround is wide, or the top of its pyramid would hold nothing."""
     surround = (max(max(grey.shape) // 30, 15) | 1,) * 2
     detail = cv2.GaussianBlur(grey, (3, 3), 0.6) - cv2.blur(grey, surround)
-    spread = cv2.sqrt(cv2.blur(detail * detail, surround) + ((0.03 * cv2.mean(grey)[0]) ** 2 + 1e-9))
+    spread = np.sqrt(cv2.blur(detail * detail, surround) + ((0.03 * cv2.mean(grey)[0]) ** 2 + 1e-9))
     return cv2.add(cv2.divide(detail, spread, scale=36), 128.0, dtype=cv2.CV_8U)
 
 

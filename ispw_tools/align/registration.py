@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ispw_tools.align.appearance import fit_appearance, off_colour
-from ispw_tools.align.cells import CELL, Plane, cell_positions, pool, sample
+from ispw_tools.align.cells import CELL, Plane, cell_positions, length, pool, sample
 from ispw_tools.align.flow import Field, refine_flow, search_flow
 from ispw_tools.align.geometry import Matrix, centre, inside, magnification, scaled, size_of
 from ispw_tools.align.views import GREY, View, blown_out, whole_cells
@@ -71,9 +71,9 @@ def register(reference: View, photo: NDArray, photo_from_reference: Matrix, thor
     changed = suspect | holes | ~field.seen
 
     # Where the flow bends sharply, a near object ends somewhere within the cells.
-    bend = cv2.blur(cv2.magnitude(*cv2.split(field.flow_xy - cv2.blur(field.flow_xy, (3, 3)))), (3, 3))
+    bend = cv2.blur(length(*cv2.split(field.flow_xy - cv2.blur(field.flow_xy, (3, 3)))), (3, 3))
     trusted = ~changed & (bend < 0.25) & (field.discord < 0.1) & (field.slack < 1)
-    error = cv2.magnitude(field.doubt, 1.5 * bend)
+    error = length(field.doubt, 1.5 * bend)
     return Registration(
         field, error, changed, trusted, pool(ours), pool(theirs), cells_from_reference, clipped
     )

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.align.cells import Plane
+from ispw_tools.align.cells import Plane, length
 from ispw_tools.align.geometry import Size, pixel_grid, size_of
 
 _TREND_GRID = (24, 18)
@@ -49,7 +49,7 @@ def smooth_flow(flow_xy: Plane, equations: Sequence[Plane]) -> Estimate:
         pull_u, pull_v = right_u - xx * u - xy * v, right_v - xy * u - yy * v
         strength = xx + yy + 1e-6
         spread = _SPREAD * _SPREAD_GROWTH**depth + _departure(pull_u * pull_u + pull_v * pull_v, strength)
-        weakest = np.maximum(strength - cv2.magnitude(xx - yy, 2 * xy), 0) / 2
+        weakest = np.maximum(strength - length(xx - yy, 2 * xy), 0) / 2
         across = 1 / (strength + 1 / (across + 0.3 * spread))
         along = 1 / (weakest + 1 / (along + 0.3 * spread))
         # Along an edge the equations say nothing, however strong the edge is.

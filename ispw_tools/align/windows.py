@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.align.cells import CELL, Plane, sample
+from ispw_tools.align.cells import CELL, Plane, length, sample
 from ispw_tools.align.geometry import Matrix, pixel_grid, scaled
 from ispw_tools.align.registration import Registration
 
@@ -79,7 +79,7 @@ def _measure(
         placed = np.vstack(
             [cv2.perspectiveTransform(*pair) for pair in zip(points[:, None], homographies, strict=True)]
         )
-    off = cv2.magnitude(cv2.magnitude(*cv2.split(placed - wanted)), error)
+    off = length(length(*cv2.split(placed - wanted)), error)
     theirs = sample(
         registration.target_grey, cv2.perspectiveTransform(placed, registration.target_grey_from_reference)
     )

@@ -5,7 +5,12 @@ from scipy.stats import spearmanr
 from skimage.data import stereo_motorcycle
 
 from ispw_tools import build_crops, open_dataset
+from ispw_tools.align.geometry import pixel_grid, size_of
+from ispw_tools.camera.photo import read_photo
+from ispw_tools.camera.raw import read_raw
+from ispw_tools.crops.aligning import align_photo, raw_reference
 from ispw_tools.crops.cutting import Cutter
+from ispw_tools.crops.settings import CropSettings
 from ispw_tools.dataset.png import read_picture, write_png
 from ispw_tools.isp.colour import srgb_decode
 from ispw_tools.simulate.files import write_dng, write_jpeg
@@ -108,3 +113,17 @@ def test_the_real_pairs(real_data, tmp_path):
     assert {row["capture_id"] for row in dataset.rows("crops") if row["kept"]} == {
         row["capture_id"] for row in captures
     }
+
+
+def test_results_do_not_depend_on_where_arrays_lie_in_memory(shoot):
+    capture, results, clutter = shoot.captures[0], [], []
+    raw, photo = read_raw(capture.raw), read_photo(capture.photos[0])
+    positions = capture.geometry.positions()[::40, ::40].reshape(-1, 2)
+    homography = cv2.findHomography(pixel_grid(size_of(raw.mosaic_dn))[::40, ::40].reshape(-1, 2), positions)[
+        0
+    ]
+    for sizes in np.random.default_rng(0).integers(100, 90_000, (6, 30)):
+        clutter += [np.ones(size, np.uint8) for size in sizes]
+        rows, warp = align_photo(raw_reference(raw), photo, homography, CropSettings(size=96, stride=96))
+        results.append((rows, warp.flow_xy.tobytes()))
+    assert results == results[:1] * 6
