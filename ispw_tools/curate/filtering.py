@@ -157,31 +157,46 @@ def _placed(row: Row, places: dict[str, Place]) -> Row:
     return row
 
 
+class Reviews:
+    """A dataset's reviews as they stand now, to look up many rows at a time."""
+
+    def __init__(self, dataset: DatasetFolder) -> None:
+        reviews = dataset.decisions.values(REVIEW)
+        self._keys = pa.array(reviews, pa.string())
+        self._verdicts = pa.array([1 if kept else -1 for kept in reviews.values()], pa.int8())
+
+    def of(self, crops: pa.Table) -> NDArray[np.int8]:
+        """1 for a crop that was kept, -1 if it or else its capture was rejected, and otherwise 0."""
+        own, captures = (
+            self._verdicts.take(pc.index_in(crops[name], self._keys)).fill_null(0).to_numpy()
+            for name in ("crop_id", "capture_id")
+        )
+        return np.where(own, own, np.minimum(captures, 0))
+
+
+def judged_reasons(crops: pa.Table, limits: Limits, reviewed: NDArray[np.int8]) -> pa.ChunkedArray:
+    """Each crop's reason, null if it is kept. What an import could not use stays as it is."""
+    measures = {name: crops[name].to_numpy() for name in MEASURES}
+    codes = judge(measures, limits, reviewed, flags(pc.equal(crops["split"], HELD_OUT)))
+    outcomes = pa.array(_OUTCOMES)
+    return pc.if_else(pc.is_in(crops["reason"], outcomes), outcomes.take(codes), crops["reason"])
+
+
 class _Court:
     """The decisions as Arrow arrays, to judge many rows at a time."""
 
     def __init__(self, dataset: DatasetFolder, limits: Limits) -> None:
         self.limits = limits
-        reviews, places = dataset.decisions.values(REVIEW), stored_places(dataset.decisions)
-        self._reviewed = pa.array(reviews, pa.string())
-        self._verdicts = pa.array([1 if kept else -1 for kept in reviews.values()], pa.int8())
+        self._reviews, places = Reviews(dataset), stored_places(dataset.decisions)
         self._placed = pa.array(places, pa.string())
         self._splits = pa.array([place.split for place in places.values()], pa.string())
 
     def judged(self, crops: pa.Table) -> pa.Table:
-        """The rows with their new `reason` and `split`. What an import could not use stays as it is."""
+        """The rows with their new `reason` and `split`."""
         owner = pc.coalesce(crops["capture_id"], crops["crop_id"])
         split = pc.coalesce(self._splits.take(pc.index_in(owner, self._placed)), crops["split"])
-        own, captures = (self._verdict(crops[name]) for name in ("crop_id", "capture_id"))
-        reviewed = np.where(own, own, np.minimum(captures, 0))
-        measures = {name: crops[name].to_numpy() for name in MEASURES}
-        codes = judge(measures, self.limits, reviewed, _flags(pc.equal(split, HELD_OUT)))
-        outcomes = pa.array(_OUTCOMES)
-        reason = pc.if_else(pc.is_in(crops["reason"], outcomes), outcomes.take(codes), crops["reason"])
-        return _with(crops, reason=reason, split=split)
-
-    def _verdict(self, keys: pa.ChunkedArray) -> NDArray[np.int8]:
-        return self._verdicts.take(pc.index_in(keys, self._reviewed)).fill_null(0).to_numpy()
+        crops = _with(crops, split=split)
+        return _with(crops, reason=judged_reasons(crops, self.limits, self._reviews.of(crops)))
 
 
 def _chunks(dataset: DatasetFolder, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
@@ -198,7 +213,8 @@ def _chunks(dataset: DatasetFolder, columns: Sequence[str] | None = None) -> Ite
             yield pa.Table.from_batches(chunk)
 
 
-def _flags(condition: pa.ChunkedArray) -> NDArray[np.bool_]:
+def flags(condition: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """An Arrow condition as a NumPy mask, false where it is unknown."""
     return condition.fill_null(False).to_numpy()
 
 
@@ -209,7 +225,7 @@ def _with(table: pa.Table, **columns: pa.ChunkedArray) -> pa.Table:
 
 
 def _count(changes: Changes, before: pa.Table, after: pa.Table) -> None:
-    was, now = (_flags(table["reason"].is_null()) for table in (before, after))
+    was, now = (flags(table["reason"].is_null()) for table in (before, after))
     for counts, column in (
         (changes.kept, after["split"].filter(now)),
         (changes.rejected, after["reason"].filter(was & ~now)),
@@ -217,7 +233,7 @@ def _count(changes: Changes, before: pa.Table, after: pa.Table) -> None:
     ):
         counts.update(value_counts(column, "unsplit"))
     differ = [pc.not_equal(before[n].fill_null(""), after[n].fill_null("")) for n in ("reason", "split")]
-    changes.rows += int(_flags(pc.or_(*differ)).sum())
+    changes.rows += int(flags(pc.or_(*differ)).sum())
 
 
 def _sharpness_at(dataset: DatasetFolder, limits: Limits, share: float) -> float:
@@ -232,7 +248,7 @@ def _settled(dataset: DatasetFolder, workers: Workers | None, changes: Changes) 
     court = _Court(dataset, changes.limits)
     for before in _chunks(dataset):
         after = court.judged(before)
-        restored = np.flatnonzero(_flags(pc.and_(after["reason"].is_null(), before["reason"].is_valid())))
+        restored = np.flatnonzero(flags(pc.and_(after["reason"].is_null(), before["reason"].is_valid())))
         if restored.size and LINKED not in dataset.info["sources"]:
             after = _with_pictures(dataset, after, restored, workers, changes.problems)
         _count(changes, before, after)

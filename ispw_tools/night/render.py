@@ -121,6 +121,25 @@ def render(
         )
 
 
+def choose_light(
+    frame: Frame, estimator: bool | Estimator | None = None
+) -> tuple[Assessment, tuple[float, ...] | None]:
+    """A frame's marks, and the light of its label if it gets one. Only an `estimator` stores anything."""
+    assessment = assess(frame)
+    if assessment.illuminant or assessment.state == "skipped":
+        return assessment, assessment.illuminant
+    if estimator is True and frame.row["brightness"] < _BLACK_SIGMAS * frame.row["noise_read"][1] ** 0.5:
+        assessment = replace(assessment, reason=f"{assessment.reason} It is too dark for gray world.")
+        estimator = None
+    return assessment, _automatic_illuminant(frame, estimator)
+
+
+def standing_edit(frame: Frame) -> dict[str, Any] | None:
+    """The photo editor's picture that is the frame's target, unless a person has set sliders since."""
+    sliders, edit = latest(frame, "sliders"), latest(frame, "edit")
+    return edit.value if sliders.value is None or edit.revision > sliders.revision else None
+
+
 @cache
 def srgb_chunks() -> dict[bytes, bytes]:
     """The PNG chunk that embeds the sRGB profile."""
@@ -170,15 +189,8 @@ def _remove_unlisted(dataset: DatasetFolder, labels: list[Row], spared: list[str
 
 
 def _light(estimator: bool | Estimator | None, frame: Frame) -> _Outcome | SourceError:
-    frame = replace(frame)  # so that its pixels go when this returns
     try:
-        assessment = assess(frame)
-        if assessment.illuminant or assessment.state == "skipped":
-            return _Outcome(assessment, assessment.illuminant)
-        if estimator is True and frame.row["brightness"] < _BLACK_SIGMAS * frame.row["noise_read"][1] ** 0.5:
-            assessment = replace(assessment, reason=f"{assessment.reason} It is too dark for gray world.")
-            estimator = None
-        return _Outcome(assessment, _automatic_illuminant(frame, estimator))
+        return _Outcome(*choose_light(replace(frame), estimator))  # a copy, so that its pixels go afterwards
     except SourceError as error:
         return error
 
@@ -239,10 +251,10 @@ def _pictures(frame: Frame, light: Light, model: Model) -> tuple[Row, bool]:
         tone = {"toned_path": relative, "toned_sha256": sha256, **asdict(automatic_sliders(small))}
         tone_receipt.sign(tone, [(dataset.file(relative), sha256), *stages])
 
-    (sliders, sliders_revision), edit = load_sliders(frame), latest(frame, "edit")
-    if edit.value and (sliders is None or edit.revision > sliders_revision):
-        target = _edited_target(frame, light, edit.value, receipt("target", edit.value["sha256"]))
+    if edit := standing_edit(frame):
+        target = _edited_target(frame, light, edit, receipt("target", edit["sha256"]))
         return tone | target, toned is not None
+    sliders, _ = load_sliders(frame)
     columns = tone | {"target_by": "sliders" if sliders else "automatic", "target_stale": False}
     columns |= asdict(sliders) if sliders else {}
     sliders = Sliders(**{name: columns[name] for name in asdict(Sliders())})

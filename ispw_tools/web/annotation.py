@@ -120,20 +120,18 @@ def annotation_routes(dataset: DatasetFolder) -> APIRouter:
     @routes.get("/frames/{frame_id}/finishing")
     def finishing(frame_id: str) -> Json:
         """The light and the sliders that `night render` would use now."""
+        from ispw_tools.night.render import choose_light, standing_edit  # would delay the first picture
+
         easel = darkroom().easel(frame_id)
-        assessment = marks.assess(easel.frame)
-        light = assessment.illuminant
-        if light is None and assessment.state != "skipped":
-            light = marks.latest(easel.frame, "automatic_illuminant").value
+        assessment, light = choose_light(easel.frame)
         shown = tuple(light or easel.frame.row["gray_world"])
-        sliders, edit = marks.latest(easel.frame, "sliders"), marks.latest(easel.frame, "edit")
         return {
             "light": shown,
             "labelled": light is not None,
             "state": assessment.state,
             "automatic": asdict(easel.automatic_sliders(shown)),
-            "sliders": standing(sliders),
-            "edited": bool(edit.value and (sliders.value is None or edit.revision > sliders.revision)),
+            "sliders": standing(marks.latest(easel.frame, "sliders")),
+            "edited": bool(standing_edit(easel.frame)),
         }
 
     @routes.get("/frames/{frame_id}/suggestions")

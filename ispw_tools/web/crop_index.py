@@ -9,11 +9,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from ispw_tools.crops.judging import MEASURES, REASONS, REVIEW, judge
-from ispw_tools.curate.filtering import NOT_CUT, limits_in_force
+from ispw_tools.crops.judging import MEASURES
+from ispw_tools.curate.filtering import Reviews, flags, judged_reasons, limits_in_force
 from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.schemas import schema_of
-from ispw_tools.dataset.splits import HELD_OUT
 from ispw_tools.dataset.summary import value_counts
 from ispw_tools.errors import UsageError
 
@@ -41,15 +40,14 @@ class CropIndex:
         self._table = dataset.table("crops", columns)
         self.captures = {row["capture_id"]: row for row in dataset.rows("captures")}
         self._measures = {name: self._table[name].to_numpy() for name in MEASURES}
-        self._held_out = _flags(pc.equal(self._table["split"], HELD_OUT))
-        # What an import could not use stays rejected, whatever anyone says.
-        self._faulty = ~_flags(pc.is_in(self._table["reason"], pa.array([*REASONS, NOT_CUT])))
-        self._unreviewed = self._reasons(np.zeros(len(self._table), np.int8))
+        unreviewed = np.zeros(len(self._table), np.int8)
+        self._unreviewed = judged_reasons(self._table, self.limits, unreviewed)
+        self._locked = flags(judged_reasons(self._table, self.limits, unreviewed + 1).is_valid())
 
     def summary(self) -> Row:
         """The counts, and what there is to filter by."""
-        reviewed = self._reviewed()
-        reasons = self._reasons(reviewed)
+        reviewed = Reviews(self.dataset).of(self._table)
+        reasons = judged_reasons(self._table, self.limits, reviewed)
         by_reason = Counter(value_counts(reasons.drop_null(), ""))
         return {
             "total": len(self._table),
@@ -71,14 +69,14 @@ class CropIndex:
 
     def order(self, query: CropQuery) -> NDArray[np.uint32]:
         """The numbers of the crops asked for."""
-        reviewed = self._reviewed()
-        reasons = self._reasons(reviewed)
-        kept = _flags(reasons.is_null())
+        reviewed = Reviews(self.dataset).of(self._table)
+        reasons = judged_reasons(self._table, self.limits, reviewed)
+        kept = flags(reasons.is_null())
         chosen = {"kept": kept, "rejected": ~kept, "reviewed": reviewed != 0, "all": kept | True}[query.state]
         named = {"reason": reasons, "split": self._table["split"], "capture": self._table["capture_id"]}
         for name, column in named.items():
             if (wanted := getattr(query, name)) is not None:
-                chosen = chosen & _flags(pc.equal(column, wanted))
+                chosen = chosen & flags(pc.equal(column, wanted))
         for name, (least, most) in query.ranges.items():
             chosen = chosen & (self._measures[name] >= (-np.inf if least is None else least))
             chosen = chosen & (self._measures[name] <= (np.inf if most is None else most))
@@ -107,7 +105,7 @@ class CropIndex:
                 "number": number,
                 "capture_name": self._capture_name(row["capture_id"]),
                 "unreviewed_reason": self._unreviewed[number].as_py(),
-                "locked": bool(self._faulty[number] or self._held_out[number]),
+                "locked": bool(self._locked[number]),
             }
             for number, row in zip(numbers, rows, strict=True)
         ]
@@ -135,21 +133,6 @@ class CropIndex:
     def _capture_name(self, capture_id: str | None) -> str | None:
         return self.captures.get(capture_id, {}).get("raw_source") or capture_id
 
-    def _reviewed(self) -> NDArray[np.int8]:
-        """As `judge` takes it."""
-        reviews = self.dataset.decisions.values(REVIEW)
-
-        def said(column: str, verdict: bool) -> NDArray[np.bool_]:
-            keys = pa.array([key for key, value in reviews.items() if value is verdict], pa.string())
-            return _flags(pc.is_in(self._table[column], keys))
-
-        rejected = said("crop_id", False) | said("capture_id", False)
-        return np.select([said("crop_id", True), rejected], [np.int8(1), np.int8(-1)], np.int8(0))
-
-    def _reasons(self, reviewed: NDArray[np.int8]) -> pa.ChunkedArray:
-        judged = pa.array(REASONS).take(judge(self._measures, self.limits, reviewed, self._held_out))
-        return pc.if_else(self._faulty, self._table["reason"], judged)
-
     def _margins(self) -> NDArray[np.float32]:
         """How far each crop's worst measure is from its limit, on either side. The nearest is in doubt."""
         measures, limits = self._measures, self.limits
@@ -159,7 +142,3 @@ class CropIndex:
             measures["changed_share"] / max(limits.max_changed, 1e-6),
         ]
         return np.abs(np.log(np.maximum(np.fmax.reduce(shares), 1e-6)))
-
-
-def _flags(condition: pa.ChunkedArray) -> NDArray[np.bool_]:
-    return condition.fill_null(False).to_numpy()
