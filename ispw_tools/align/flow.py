@@ -46,7 +46,9 @@ def search_flow(reference: Plane, target: Plane, target_from_reference: Matrix, 
         search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         search.setFinestScale(0)
         search.setGradientDescentIterations(8)
-        search.setVariationalRefinementIterations(0)
+        # Smoothing keeps patches from sliding along lines, but at finer scales it costs too much.
+        search.setVariationalRefinementIterations(5 if shrunk == CELL else 0)
+        search.setVariationalRefinementAlpha(150)
         flow_xy = search.calc(_even(reference), _even(warped), np.empty(0, np.float32))
     return pool(flow_xy, CELL // shrunk) * shrunk
 

@@ -57,7 +57,7 @@ def register(reference: View, photo: NDArray, photo_from_reference: Matrix, thor
     look = fit_appearance(reference.cells_rgb, sample(cells, positions), usable)
     ours = _gamma(reference.grey / look.vignetting(size_of(reference.grey)), foot)
     theirs = _gamma(look.predict(small, GREY), foot)
-    field = refine_flow(ours, theirs, small_from_reference, flow_xy, steps=4 if thorough else 2)
+    field = refine_flow(ours, theirs, small_from_reference, flow_xy, steps=4 if thorough else 3)
 
     positions = cell_positions(field.flow_xy, cells_from_reference)
     clipped = sample(blown, positions)

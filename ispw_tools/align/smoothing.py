@@ -34,7 +34,7 @@ class Estimate:
 
 def smooth_flow(flow_xy: Plane, equations: Sequence[Plane]) -> Estimate:
     """`equations` are xx, xy, yy and the two right-hand sides of a step from `flow_xy`, over their noise."""
-    xx, xy, yy, pull_u, pull_v = equations
+    xx, xy, yy, pull_u, pull_v = _across_lines(*equations)
     trend = _lens_trend(flow_xy, xx + yy)
     u, v = cv2.split(flow_xy - trend)
     levels = [[xx, xy, yy, xx * u + xy * v + pull_u, xy * u + yy * v + pull_v]]
@@ -53,12 +53,31 @@ def smooth_flow(flow_xy: Plane, equations: Sequence[Plane]) -> Estimate:
         across = 1 / (strength + 1 / (across + 0.3 * spread))
         along = 1 / (weakest + 1 / (along + 0.3 * spread))
         # Along an edge the equations say nothing, however strong the edge is.
-        hold = 1 / spread + 0.001 * strength
+        hold = 1 / spread + 0.003 * strength
         xx, yy = xx + hold, yy + hold
         determinant = xx * yy - xy * xy
         u = u + (yy * pull_u - xy * pull_v) / determinant
         v = v + (xx * pull_v - xy * pull_u) / determinant
     return Estimate(cv2.merge([u, v]) + trend, np.sqrt(across) / 2, np.sqrt(along))
+
+
+def _across_lines(xx: Plane, xy: Plane, yy: Plane, pull_u: Plane, pull_v: Plane) -> tuple[Plane, ...]:
+    """The equations, less what they claim along a straight line: that is aliasing, and locks in any slide."""
+    a, b, c = (cv2.GaussianBlur(plane, (3, 3), 0.85) for plane in (xx, xy, yy))
+    gap = length(a - c, 2 * b) + 1e-12
+    roundness = np.maximum(a + c - gap, 0) / (a + c + gap)
+    half_dropped = 0.5 / (1 + np.square(roundness / 0.06))
+    # [[p, q], [q, r]] shrinks the line's direction, whose doubled angle has this cosine and sine.
+    cosine, sine = (c - a) / gap, -2 * b / gap
+    p, q, r = 1 - half_dropped * (1 + cosine), -half_dropped * sine, 1 - half_dropped * (1 - cosine)
+    top_left, top_right = p * xx + q * xy, p * xy + q * yy
+    return (
+        top_left * p + top_right * q,
+        top_left * q + top_right * r,
+        (q * xx + r * xy) * q + (q * xy + r * yy) * r,
+        p * pull_u + q * pull_v,
+        q * pull_u + r * pull_v,
+    )
 
 
 def _departure(squared_pull: Plane, strength: Plane) -> Plane:

@@ -19,7 +19,7 @@ from ispw_tools.jobs import Crashed
 from ispw_tools.survey.scenes import place_captures
 from ispw_tools.survey.shots import Survey
 
-_METHOD = 2
+_METHOD = 3
 """Raise it when alignment changes its results, so that captures built before are built again."""
 
 

@@ -5,6 +5,7 @@ from scipy.stats import spearmanr
 from skimage.data import stereo_motorcycle
 
 from ispw_tools import build_crops, open_dataset
+from ispw_tools.align.flow import refine_flow
 from ispw_tools.align.geometry import pixel_grid, size_of
 from ispw_tools.camera.photo import read_photo
 from ispw_tools.camera.raw import read_raw
@@ -127,3 +128,14 @@ def test_results_do_not_depend_on_where_arrays_lie_in_memory(shoot):
         rows, warp = align_photo(raw_reference(raw), photo, homography, CropSettings(size=96, stride=96))
         results.append((rows, warp.flow_xy.tobytes()))
     assert results == results[:1] * 6
+
+
+def test_flow_does_not_slide_along_straight_lines():
+    y, x = np.mgrid[:256, :256].astype(np.float32)
+    line = np.abs((0.9 * x + 0.436 * y) % 40 - 20) < 1.5  # its steps look like texture along it
+    picture = cv2.GaussianBlur(0.8 - 0.5 * line.astype(np.float32), (0, 0), 0.8)
+    noisy = picture + np.random.default_rng(0).normal(0, 0.005, picture.shape).astype(np.float32)
+    first_xy = np.zeros((64, 64, 2), np.float32)
+    first_xy[24:40, 24:40] = np.multiply((-0.436, 0.9), 7)
+    flow_xy = refine_flow(noisy, picture, np.eye(3), first_xy, steps=4).flow_xy
+    assert np.linalg.norm(flow_xy[24:40, 24:40], axis=2).mean() < 1.5
