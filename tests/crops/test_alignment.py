@@ -5,8 +5,8 @@ from scipy.stats import spearmanr
 from skimage.data import stereo_motorcycle
 
 from ispw_tools import build_crops, open_dataset
-from ispw_tools.align.flow import refine_flow
 from ispw_tools.align.geometry import pixel_grid, size_of
+from ispw_tools.align.smoothing import smooth_flow
 from ispw_tools.camera.photo import read_photo
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.crops.aligning import align_photo, raw_reference
@@ -130,12 +130,11 @@ def test_results_do_not_depend_on_where_arrays_lie_in_memory(shoot):
     assert results == results[:1] * 6
 
 
-def test_flow_does_not_slide_along_straight_lines():
-    y, x = np.mgrid[:256, :256].astype(np.float32)
-    line = np.abs((0.9 * x + 0.436 * y) % 40 - 20) < 1.5  # its steps look like texture along it
-    picture = cv2.GaussianBlur(0.8 - 0.5 * line.astype(np.float32), (0, 0), 0.8)
-    noisy = picture + np.random.default_rng(0).normal(0, 0.005, picture.shape).astype(np.float32)
-    first_xy = np.zeros((64, 64, 2), np.float32)
-    first_xy[24:40, 24:40] = np.multiply((-0.436, 0.9), 7)
-    flow_xy = refine_flow(noisy, picture, np.eye(3), first_xy, steps=4).flow_xy
-    assert np.linalg.norm(flow_xy[24:40, 24:40], axis=2).mean() < 1.5
+def test_aliasing_does_not_lock_in_a_slide_along_a_line():
+    flow_xy, (xx, xy, yy, pull) = np.zeros((64, 64, 2), np.float32), np.zeros((4, 64, 64), np.float32)
+    xx[:], yy[:] = 1000, 1000
+    yy[22:42, 22:42] = 5  # upright lines, whose steps look a little like texture along them
+    flow_xy[24:40, 24:40] = (2, 7)
+    u, v = cv2.split(smooth_flow(flow_xy, [xx, xy, yy, pull, pull]).flow_xy[28:36, 28:36])
+    assert u.mean() == pytest.approx(2, abs=0.1)
+    assert abs(v.mean()) < 1
