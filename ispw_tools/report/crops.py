@@ -66,7 +66,8 @@ class _Crops:
                 self.extremes["Some"][len(self.extremes["Some"])] = (0, kept.slice(number, 1).to_pylist()[0])
             return
         # A sharp crop shows good alignment best. Each capture offers one crop, so that the page is varied.
-        merits = {"The best": _column(kept, "sharpness") / (misalignment + 0.1), "The worst": misalignment}
+        clarity = _column(kept, "sharpness") * _column(kept, "ncc") ** 16  # a passer-by lowers the NCC
+        merits = {"The best": clarity / (misalignment + 0.1), "The worst": misalignment}
         for name, merit in merits.items():
             order = np.argsort(-merit, kind="stable")
             firsts = np.sort(np.unique(capture_codes[order], return_index=True)[1])
