@@ -12,5 +12,5 @@ def real_data():
     """The folder of real camera files, which their licences keep out of the repository."""
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("the real camera files (../shared/data) are not here")
+        pytest.skip("the real camera files are not here")
     return folder
