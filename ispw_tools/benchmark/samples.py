@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ispw_tools.benchmark.predictions import prediction_names
-from ispw_tools.crops.judging import REVIEW
+from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row
 from ispw_tools.dataset.png import read_picture
 from ispw_tools.dataset.schemas import schema_of

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ispw_tools.camera.folders import phone_jpeg
-from ispw_tools.crops.judging import REVIEW
 from ispw_tools.crops.plan import Capture
 from ispw_tools.crops.request import Request
 from ispw_tools.crops.settings import Limits
 from ispw_tools.crops.worker import Job, build_capture, read_part
+from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.files import file_checksum, fingerprint, write_atomic
 from ispw_tools.dataset.folder import DatasetFolder, Row, located
 from ispw_tools.dataset.splits import CROP_SHARES, HELD_OUT

@@ -5,9 +5,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ispw_tools.camera.records import MosaicDefaults
-from ispw_tools.crops.judging import REVIEW
 from ispw_tools.crops.request import Request
 from ispw_tools.crops.settings import Alignment, CropSettings, Limits, decided_limits, parse_exposure
+from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.files import fingerprint
 from ispw_tools.dataset.folder import DatasetFolder, Row, building
 from ispw_tools.dataset.summary import CropSummary, summarise

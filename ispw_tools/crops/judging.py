@@ -7,8 +7,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from ispw_tools.crops.settings import Limits
 
-REVIEW = "review"
-"""The kind of decision that keeps (true) or rejects (false) a crop or a whole capture, keyed by its id."""
 MEASURES = ("ncc", "misalignment_px", "changed_share", "clipped_share", "sharpness")
 REASONS = (None, "held_out", "reviewed", "other_scene", "low_ncc", "misaligned", "clipped", "flat")
 

@@ -5,11 +5,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ispw_tools.crops.judging import REVIEW
 from ispw_tools.curate.formats import ZRR_BLACK_DN, ZRR_WHITE_DN, hub_split
 from ispw_tools.curate.layouts import bundled_layouts
 from ispw_tools.curate.publishing import Publication, Sample
 from ispw_tools.curate.verifying import leaks
+from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.summary import in_split_order
 
 _SETTINGS = ("align", "size", "stride", "ev", "phone_srgb", "denoiser", "tone_model")

@@ -18,9 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ispw_tools.crops.judging import MEASURES, REASONS, REVIEW, judge
+from ispw_tools.crops.judging import MEASURES, REASONS, judge
 from ispw_tools.crops.settings import Limits
 from ispw_tools.curate.reporting import write_report
+from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row, open_dataset, writing
 from ispw_tools.dataset.splits import HELD_OUT, Place, stored_places
 from ispw_tools.dataset.summary import counted, value_counts

@@ -13,6 +13,9 @@ from typing import Any
 
 from ispw_tools.errors import DatasetError
 
+REVIEW = "review"
+"""The kind of decision that keeps (true) or rejects (false) a crop or a whole capture, keyed by its id."""
+
 _TABLE = """
 CREATE TABLE IF NOT EXISTS decisions (
     revision INTEGER PRIMARY KEY,

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
+from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.files import fingerprint
 from ispw_tools.dataset.folder import Kind, Row, open_dataset
 from ispw_tools.dataset.png import read_picture
@@ -121,7 +122,7 @@ class CropDataset(Samples):
         self.shading, self._id = shading, "whole_id" if whole else "crop_id"
         columns = [self._id, *_CROP_COLUMNS, *_HASHES]
         if whole:
-            reviews = self.folder.decisions.values("review")
+            reviews = self.folder.decisions.values(REVIEW)
             rows = [
                 row for row in self.folder.rows("wholes", columns) if reviews.get(row["capture_id"], True)
             ]

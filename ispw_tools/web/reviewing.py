@@ -6,8 +6,8 @@ from fastapi import APIRouter, Body, Query, Response
 from pydantic import Field, StrictBool
 
 from ispw_tools.align.features import shrink
-from ispw_tools.crops.judging import MEASURES, REVIEW
-from ispw_tools.dataset.decisions import StaleDecision
+from ispw_tools.crops.judging import MEASURES
+from ispw_tools.dataset.decisions import REVIEW, StaleDecision
 from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.orientation import upright_box, upright_size

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from ispw_tools import open_dataset
-from ispw_tools.crops.judging import REVIEW
+from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import writing
 from ispw_tools.dataset.splits import Place, store_places
 from ispw_tools.errors import DatasetError, UsageError

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ispw_tools.crops.judging import REVIEW
 from ispw_tools.curate.exporting import export
 from ispw_tools.curate.importing import import_dataset
+from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.png import read_picture, write_png
 from ispw_tools.errors import DatasetError

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ispw_tools.crops.judging import MEASURES, REASONS, REVIEW, judge, review_of
+from ispw_tools.crops.judging import MEASURES, REASONS, judge, review_of
 from ispw_tools.crops.settings import Limits
 from ispw_tools.curate.filtering import apply_decisions, filter_crops, pending_changes
 from ispw_tools.curate.reporting import report
 from ispw_tools.curate.verifying import verify
+from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset, writing
 from ispw_tools.errors import UsageError
 from ispw_tools.report.balance import balance_of

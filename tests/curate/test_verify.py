@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from ispw_tools.crops.judging import REVIEW
 from ispw_tools.curate.verifying import verify
+from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.png import write_png
 
 
