@@ -16,9 +16,9 @@ from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
 
 import loky
-from tqdm import tqdm
 
 from ispw_tools.errors import UsageError
+from ispw_tools.progress import progress_bar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -78,9 +78,7 @@ class Workers:
         With a `label`, progress is shown on standard error.
         """
         waiting = deque(items)
-        hidden = not (self.progress and label and waiting)
-        pause_s = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every line
-        with tqdm(total=len(waiting), desc=label, disable=hidden, mininterval=pause_s, unit="") as bar:
+        with progress_bar(label or "", bool(self.progress and label and waiting), total=len(waiting)) as bar:
             run = self._run_on_cluster if self._scheduler else self._run
             for done in run(function, waiting):
                 bar.update()
