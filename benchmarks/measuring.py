@@ -1,8 +1,11 @@
-"""Run a whole process, and measure it from outside."""
+"""Time a call, or run a whole process and measure it from outside."""
 
+import gc
 import subprocess
 import sys
 import time
+import timeit
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -30,3 +33,8 @@ def measure(*arguments: object) -> Cost:
             if status := process.wait(0.1):
                 sys.exit(f"{arguments} ended with status {status}")
             return Cost(time.perf_counter() - started, largest / 1e6, total / 1e6)
+
+
+def timed(work: Callable[[], object], repeats: int = 1) -> float:
+    """The seconds that `work` takes: the best of `repeats` calls."""
+    return min(timeit.repeat(work, setup=gc.enable, repeat=repeats, number=1))
