@@ -31,7 +31,7 @@ from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.isp.orientation import upright_size
 from ispw_tools.isp.sliders import Sliders, finish
 from ispw_tools.night.frames import load_frames
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.simulate.night import NightShot, write_night_shoot
 from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
 
@@ -74,7 +74,7 @@ SCROLL = """async (step) => {
 
 def night_set(out: Path) -> tuple[Path, list[NightShot]]:
     shoot = write_night_shoot(out, sample_photos()[2:], 2, SIZE, orientations=(1, 6))
-    ingest(shoot.raw_dir, out / "ds", denoiser="none")
+    ingest_night(shoot.raw_dir, out / "ds", denoiser="none")
     dataset = open_dataset(out / "ds")
     real, rows = list(load_frames(dataset).values()), []
     for number in range(FRAMES):

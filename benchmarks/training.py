@@ -18,9 +18,9 @@ import torch
 
 from ispw_tools.camera.records import Raw
 from ispw_tools.crops.build import build_crops
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks_file import import_marks
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 from ispw_tools.rendering import render_frame
 from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.simulate.rig import write_rig_shoot
@@ -43,9 +43,9 @@ def write_datasets(root: Path) -> None:
     rig = write_rig_shoot(root / "rig", captures=2, scale=0.3, evs=(0,))
     build_crops(rig.raw_dir, rig.dslr_dir, root / "crops", progress=False)
     shoot = write_night_shoot(root / "shoot", size=(640, 480))
-    ingest(shoot.raw_dir, root / "night", denoiser="none")
+    ingest_night(shoot.raw_dir, root / "night", denoiser="none")
     import_marks(root / "night", shoot.marks)
-    render(root / "night")
+    render_night(root / "night")
 
 
 def now(machine: Machine) -> float:

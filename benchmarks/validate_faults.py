@@ -18,9 +18,9 @@ from tempfile import TemporaryDirectory
 
 from ispw_tools.crops.build import build_crops
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks_file import import_marks
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
 from ispw_tools.validate.findings import Examined, find_faults
@@ -129,9 +129,9 @@ def simulated(folder: Path) -> list[Path]:
     rig = write_rig_shoot(folder / "rig", sample_photos(), 6, 0.25)
     build_crops(rig.raw_dir, rig.dslr_dir, folder / "crops", stride=240, progress=False)
     shoot = write_night_shoot(folder / "shoot", sample_photos(), 6, (720, 480))
-    ingest(shoot.raw_dir, folder / "night")
+    ingest_night(shoot.raw_dir, folder / "night")
     import_marks(folder / "night", shoot.marks)
-    render(folder / "night")
+    render_night(folder / "night")
     return [folder / "crops", folder / "night"]
 
 

@@ -8,9 +8,9 @@ from ispw_tools.camera.folders import find_photos
 from ispw_tools.crops.build import build_crops
 from ispw_tools.dataset.summary import CropSummary
 from ispw_tools.errors import UsageError
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks_file import import_marks
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
 from ispw_tools.simulate.scoring import score_crops
@@ -60,9 +60,9 @@ def run_demo(
 
     say("3/4 night ingest, import-marks and render")
     night = out / "night"
-    ingest(night_shoot.raw_dir, night, jobs=jobs, progress=False)
+    ingest_night(night_shoot.raw_dir, night, jobs=jobs, progress=False)
     import_marks(night, night_shoot.marks, annotator="simulation", jobs=jobs, progress=False)
-    render(night, jobs=jobs, progress=False)
+    render_night(night, jobs=jobs, progress=False)
     say(f"Report: {night / 'report.html'}")
 
     say("4/4 validate, with a short training")

@@ -16,9 +16,9 @@ from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.png import read_picture, write_png
 from ispw_tools.errors import IspwError, SourceError, UsageError
 from ispw_tools.jobs import Crashed, Workers
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks_file import import_marks
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.simulate.rig import write_rig_shoot
 
@@ -88,14 +88,14 @@ def test_build_crops_equals_the_local_pool(cluster, crops, tmp_path):
 
 def test_night_commands_equal_the_local_pool(cluster, tmp_path):
     shoot = write_night_shoot(tmp_path, captures=3, size=(300, 200))
-    ingest(shoot.raw_dir, tmp_path / "local", jobs=1)
+    ingest_night(shoot.raw_dir, tmp_path / "local", jobs=1)
     with losing_a_worker(cluster, "_make_frame") as address:
-        ingest(shoot.raw_dir, tmp_path / "ds", scheduler=address)
+        ingest_night(shoot.raw_dir, tmp_path / "ds", scheduler=address)
     for name in ("local", "ds"):
         import_marks(tmp_path / name, shoot.marks, annotator="a")
-    render(tmp_path / "local", jobs=1)
+    render_night(tmp_path / "local", jobs=1)
     with losing_a_worker(cluster, "_label") as address:
-        assert render(tmp_path / "ds", scheduler=address).labelled == 3
+        assert render_night(tmp_path / "ds", scheduler=address).labelled == 3
     assert_same(tmp_path / "local", tmp_path / "ds", ["captures", "frames", "labels"])
 
 

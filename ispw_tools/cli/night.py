@@ -38,11 +38,11 @@ def ingest(
 
     Example: ispw-tools night ingest shoot/raw -o night
     """
-    from ispw_tools.camera.records import MosaicDefaults
-    from ispw_tools.night.ingest import ingest
+    from ispw_tools.night.ingest import ingest_night
 
-    defaults = MosaicDefaults(cfa, black, white)
-    done = ingest(raw_dir, out, denoiser=denoiser, defaults=defaults, jobs=jobs, scheduler=scheduler)
+    done = ingest_night(
+        raw_dir, out, denoiser=denoiser, cfa=cfa, black=black, white=white, jobs=jobs, scheduler=scheduler
+    )
     _list("Warning", done.warnings)
     _list("Error", done.problems)
     say(f"Frames: {done.frames} ({done.made} made now). Unreadable: {len(done.problems)}. See {done.report}")
@@ -108,13 +108,14 @@ def render(
 
     Example: ispw-tools night render night
     """
-    from ispw_tools.night.render import render
+    from ispw_tools.night.render import render_night
 
     _conclude(
-        render(
+        render_night(
             dataset,
             tone_model=tone_model,
-            auto_illuminant=illuminant_model or auto_illuminant,
+            auto_illuminant=auto_illuminant,
+            illuminant_model=illuminant_model,
             jobs=jobs,
             scheduler=scheduler,
         )

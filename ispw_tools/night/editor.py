@@ -21,7 +21,7 @@ from ispw_tools.isp.orientation import upright
 from ispw_tools.jobs import Crashed
 from ispw_tools.night.frames import Frame, FrameNames, load_frames
 from ispw_tools.night.ingest import frame_workers
-from ispw_tools.night.render import Rendered, render, srgb_chunks
+from ispw_tools.night.render import Rendered, render_night, srgb_chunks
 from ispw_tools.night.xmp import read_edit
 
 _TICKET = re.compile(r"_([0-9a-f]{10})(?![0-9a-f])")
@@ -60,7 +60,7 @@ def to_lightroom(
             raise UsageError(
                 f"{folder} lies in {own}, where its pictures do not belong. Choose another folder."
             )
-    rendered = render(path, jobs=jobs, progress=progress)
+    rendered = render_night(path, jobs=jobs, progress=progress)
     labels = {fingerprint(row["capture_id"], row["toned_sha256"])[:10]: row for row in dataset.rows("labels")}
     known = dataset.decisions.values("ticket")
     facts = ("capture_id", "illuminant", "orientation")
@@ -137,7 +137,7 @@ def from_lightroom(
     return Received(
         sorted(frames[key].name for key in edits),
         {export.relative_to(folder).as_posix(): refused[export] for export in sorted(refused)},
-        render(path, jobs=jobs, progress=progress),
+        render_night(path, jobs=jobs, progress=progress),
     )
 
 

@@ -54,12 +54,14 @@ class Ingested:
     report: Path
 
 
-def ingest(
+def ingest_night(
     raw_dir: str | Path,
     out: str | Path,
     *,
     denoiser: Choice | None = None,
-    defaults: MosaicDefaults | None = None,
+    cfa: str | None = None,
+    black: float | None = None,
+    white: float | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     progress: bool = True,
@@ -71,6 +73,9 @@ def ingest(
     and keeps all decisions. A frame leaves when its file is gone, but stays if that is only damaged.
     """
     raw_dir = Path(raw_dir).absolute()
+    given = {
+        key: value for key, value in vars(MosaicDefaults(cfa, black, white)).items() if value is not None
+    }
     if not (paths := find_raws(raw_dir)):
         raise UsageError(
             f"{raw_dir} holds no RAW files. Name a folder of camera RAW files, or of PNG + JSON."
@@ -81,9 +86,6 @@ def ingest(
     ):
         sweep(dataset)
         earlier = load_frames(dataset) if dataset.has("frames") else {}
-        given = {
-            name: value for name, value in vars(defaults or MosaicDefaults()).items() if value is not None
-        }
         defaults = MosaicDefaults(**dataset.info["settings"].get("mosaic_defaults", {}) | given)
         survey = Survey(dataset.cache, workers)
         shots = recognise(dataset, raw_dir, survey.raws(raw_dir, paths, defaults), earlier, defaults, workers)

@@ -60,11 +60,12 @@ class _Outcome:
     made: bool = False
 
 
-def render(
-    path: str | Path,
+def render_night(
+    dataset: str | Path,
     *,
     tone_model: Choice | None = None,
-    auto_illuminant: bool | str | Path | Estimator | None = None,
+    auto_illuminant: bool | None = None,
+    illuminant_model: str | Path | Estimator | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     progress: bool = True,
@@ -76,11 +77,11 @@ def render(
     skipped an estimate: gray world if True, or a cbunet run's, or a function's. Estimates stand until a mark,
     or False, replaces them.
     """
-    if isinstance(auto_illuminant, str | Path):
+    if isinstance(illuminant_model, str | Path):
         from ispw_tools.training.serving import illuminant_estimator
 
-        auto_illuminant = illuminant_estimator(auto_illuminant)
-    with writing(path, "night") as dataset:
+        illuminant_model = illuminant_estimator(illuminant_model)
+    with writing(dataset, "night") as dataset:
         frames = load_frames(dataset)
         model = choose_model(dataset, "tone_model", tone_model)
         if auto_illuminant is False:
@@ -99,7 +100,7 @@ def render(
                 else:
                     problems[frame.id] = result.problem if isinstance(result, Crashed) else str(result)
 
-            for frame, result in workers.map(partial(_light, auto_illuminant), whole):
+            for frame, result in workers.map(partial(_light, illuminant_model or auto_illuminant), whole):
                 note(frame, result)
             _withdraw_outdated(dataset, outcomes)
             lit = [(frames[key], outcome) for key, outcome in outcomes.items() if outcome.light]

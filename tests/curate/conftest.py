@@ -8,9 +8,9 @@ from ispw_tools.crops.build import build_crops
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.png import write_png
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks_file import import_marks
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
 
@@ -46,9 +46,9 @@ def crops(built, tmp_path):
 def rendered(tmp_path_factory):
     folder = tmp_path_factory.mktemp("Zermatt")
     shoot = write_night_shoot(folder, captures=3, size=(300, 200))
-    ingest(shoot.raw_dir, folder / "ds", denoiser="none", jobs=1)
+    ingest_night(shoot.raw_dir, folder / "ds", denoiser="none", jobs=1)
     import_marks(folder / "ds", shoot.marks, annotator="Annotator-One")
-    render(folder / "ds", jobs=1)
+    render_night(folder / "ds", jobs=1)
     return folder / "ds"
 
 

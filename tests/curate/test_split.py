@@ -6,7 +6,7 @@ from ispw_tools.curate.splitting import split_dataset
 from ispw_tools.curate.verifying import verify
 from ispw_tools.dataset.splits import HELD_OUT, Place, store_places, stored_places
 from ispw_tools.errors import UsageError
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 
 EVEN = {"train": 1, "val": 1, "test": 1}
 
@@ -85,7 +85,7 @@ def test_a_later_render_agrees(night):
     assert split_dataset(night.root, ratios=EVEN, jobs=1).counts == EVEN
     labels = night.rows("labels")
     assert [row["split"] for row in labels] == splits(night)
-    assert render(night.root, jobs=1).made == []
+    assert render_night(night.root, jobs=1).made == []
     assert night.rows("labels") == labels
 
 

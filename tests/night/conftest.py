@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from ispw_tools.jobs import Workers
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.simulate.night import write_night_shoot
 
 
@@ -27,7 +27,7 @@ def _ingested(shoot, tmp_path_factory):
     root = tmp_path_factory.mktemp("ingested") / "night"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Workers, "map", _map_here)
-        ingest(shoot.raw_dir, root)
+        ingest_night(shoot.raw_dir, root)
     return root
 
 

@@ -17,7 +17,7 @@ from ispw_tools.isp.sliders import Sliders, finish
 from ispw_tools.night.editor import from_lightroom, to_lightroom
 from ispw_tools.night.frames import load_frames
 from ispw_tools.night.marks import Mark, save_mark, save_sliders
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 from ispw_tools.night.xmp import read_edit
 from ispw_tools.simulate.files import write_jpeg
 
@@ -57,7 +57,7 @@ def test_an_export_becomes_the_target_and_outlives_the_pictures(root, trip):
     assert from_lightroom(root, back).imported == [frame.name]
     for folder in (back, root / "toned", root / "targets", root / "receipts"):
         shutil.rmtree(folder)
-    render(root)
+    render_night(root)
     label = label_of(root)
     assert np.array_equal(read_picture(root / label["target_path"]), edited)
     assert [label[name] for name in ("target_by", "exposure", "shadows", "contrast")] == [
@@ -67,7 +67,7 @@ def test_an_export_becomes_the_target_and_outlives_the_pictures(root, trip):
         None,
     ]
     save_sliders(frame, Sliders(), "ben")
-    render(root)
+    render_night(root)
     assert label_of(root)["target_by"] == "sliders" and (root / label["target_path"]).exists()
 
 
@@ -88,13 +88,15 @@ def test_an_edit_is_stale_while_its_illuminant_is_not_the_frames(root, shoot, tr
     frame, sent, edited, back = trip
     write_png(back / sent.name, edited)
     save_mark(frame, "ada", Mark())
-    render(root, auto_illuminant=lambda camera_rgb: (0.5, 1, 0.5))  # while the picture is with the editor
+    render_night(
+        root, auto_illuminant=lambda camera_rgb: (0.5, 1, 0.5)
+    )  # while the picture is with the editor
     assert "stale" in from_lightroom(root, back).rendered.warnings[frame.name][0]
     stale = label_of(root)
     assert stale["target_stale"] and stale["target_path"] is None and not verify(root).faults
     assert np.array_equal(read_picture(root / stale["stale_path"]), edited)
     save_mark(frame, "ada", Mark((shoot.shots[0].card,)))
-    render(root)
+    render_night(root)
     assert not label_of(root)["target_stale"] and label_of(root)["target_path"] == stale["stale_path"]
 
 

@@ -13,7 +13,7 @@ from ispw_tools.isp.orientation import as_stored
 from ispw_tools.isp.white_patch import Patch
 from ispw_tools.metrics import angular_error
 from ispw_tools.night.frames import load_frames
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks import Mark, assess, combine_marks, load_marks, save_mark, save_settlement
 from ispw_tools.night.marks_file import export_marks, import_marks
 from ispw_tools.simulate.files import write_dng
@@ -38,7 +38,7 @@ def test_a_card_in_a_shaded_corner_gives_its_light_in_any_orientation(tmp_path, 
         gain_maps=gains,
         tags=Tags(orientation=orientation),
     )
-    ingest(tmp_path / "raw", tmp_path / "night", denoiser="none")
+    ingest_night(tmp_path / "raw", tmp_path / "night", denoiser="none")
     (frame,) = frames_of(tmp_path / "night")
     save_mark(frame, "ada", Mark(((61, 5, 30, 18),)))
     assert load_marks(frame)["ada"].boxes == ((61, 5, 30, 18),)

@@ -21,10 +21,10 @@ from ispw_tools.isp.sliders import Sliders, finish
 from ispw_tools.metrics import angular_error
 from ispw_tools.night import frames as frames_module
 from ispw_tools.night.frames import load_frames
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks import Mark, save_mark, save_sliders
 from ispw_tools.night.marks_file import import_marks
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 from ispw_tools.simulate.files import write_dng
 from ispw_tools.simulate.night import write_night_shoot
 
@@ -71,7 +71,7 @@ def test_the_commands_label_a_shoot_despite_a_damaged_file(shoot, tmp_path, caps
 
 def test_pictures_are_upright_with_a_neutral_card_and_white_lamps(root, shoot):
     import_marks(root, shoot.marks)
-    render(root)
+    render_night(root)
     for label, shot, frame in zip(labels_of(root), shoot.shots, frames_of(root), strict=True):
         toned, target = (read_picture(root / label[column]) for column in ("toned_path", "target_path"))
         assert (toned.dtype, target.dtype, target.shape[1::-1]) == (np.uint16, np.uint8, frame.size)
@@ -89,15 +89,15 @@ def test_pictures_are_upright_with_a_neutral_card_and_white_lamps(root, shoot):
 
 def test_only_what_changed_is_made_again(root, shoot):
     import_marks(root, shoot.marks)
-    assert len(render(root).made) == 4
-    assert render(root).made == [] and ingest(shoot.raw_dir, root).made == 0
+    assert len(render_night(root).made) == 4
+    assert render_night(root).made == [] and ingest_night(shoot.raw_dir, root).made == 0
     first, second, third, _ = frames_of(root)
     before = labels_of(root)
     x, y, width, height = shoot.shots[0].card
     save_mark(first, "imported", Mark(((x, y, width, height - 8),)))
     save_sliders(second, Sliders(exposure=1), "ada")
     save_mark(third, "imported", Mark())
-    done = render(root)
+    done = render_night(root)
     assert (done.made, list(done.unlabelled)) == ([first.name, second.name], [third.name])
     after = labels_of(root)
     assert (after[1]["target_by"], after[1]["exposure"]) == ("sliders", 1)
@@ -107,12 +107,12 @@ def test_only_what_changed_is_made_again(root, shoot):
 
 def test_deleted_or_damaged_pictures_come_back_identical(root, shoot):
     import_marks(root, shoot.marks)
-    render(root)
+    render_night(root)
     labels, pictures = labels_of(root), {path: path.read_bytes() for path in root.glob("*/*.png")}
     for folder in ("denoised", "toned", "previews", "cache"):
         shutil.rmtree(root / folder)
     (root / labels[0]["target_path"]).write_bytes(b"cut")
-    assert not render(root).problems
+    assert not render_night(root).problems
     assert labels_of(root) == labels
     assert {path: path.read_bytes() for path in root.glob("*/*.png")} == pictures
 
@@ -121,7 +121,7 @@ def test_rendering_needs_neither_the_sources_nor_the_cache(root, shoot):
     import_marks(root, shoot.marks)
     open_dataset(root).update(sources={"raw": str(root.parent / "unplugged")})
     shutil.rmtree(root / "cache")
-    assert render(root).labelled == 4
+    assert render_night(root).labelled == 4
 
 
 def test_marks_follow_a_renamed_source_and_a_corrected_orientation(root, shoot, tmp_path):
@@ -130,8 +130,8 @@ def test_marks_follow_a_renamed_source_and_a_corrected_orientation(root, shoot, 
     facts = json.loads((raw / "NIGHT_0002.json").read_text())
     (raw / "NIGHT_0002.png").rename(raw / "a&b.png")
     (raw / "a&b.json").write_text(json.dumps(facts | {"orientation": [1]}))
-    assert ingest(raw, root).made == 1
-    render(root)
+    assert ingest_night(raw, root).made == 1
+    render_night(root)
     (label,) = (label for label in labels_of(root) if label["raw_source"] == "a&b.png")
     assert label["orientation"] == 1 and angular_error(label["illuminant"], shoot.shots[1].illuminant) < 0.5
     assert "a&amp;b.png" in (root / "report.html").read_text("utf-8")
@@ -140,61 +140,61 @@ def test_marks_follow_a_renamed_source_and_a_corrected_orientation(root, shoot, 
 def test_another_shoot_or_an_empty_folder_is_refused(root, tmp_path):
     other = write_night_shoot(tmp_path / "other", captures=1, size=(96, 64), seed=5)
     with pytest.raises(UsageError, match="none of its frames"):
-        ingest(other.raw_dir, root)
+        ingest_night(other.raw_dir, root)
     (tmp_path / "empty").mkdir()
     with pytest.raises(UsageError, match="no RAW files"):
-        ingest(tmp_path / "empty", root)
+        ingest_night(tmp_path / "empty", root)
     assert len(frames_of(root)) == 4
 
 
 def test_an_automatic_illuminant_is_opt_in_and_yields_to_people(root, shoot):
-    assert render(root).labelled == 0
+    assert render_night(root).labelled == 0
     first, second, *_ = frames_of(root)
     save_mark(first, "ada", Mark((shoot.shots[0].card,)))
     save_mark(second, "ada", Mark(skip="mixed light"))
-    render(root, auto_illuminant=lambda camera_rgb: (1, 2, 1))
-    render(root)
+    render_night(root, illuminant_model=lambda camera_rgb: (1, 2, 1))
+    render_night(root)
     assert [label["illuminant_by"] for label in labels_of(root)] == ["marks", "automatic", "automatic"]
     assert labels_of(root)[1]["illuminant"] == [0.5, 1, 0.5]
-    assert render(root, auto_illuminant=False).labelled == 1
+    assert render_night(root, auto_illuminant=False).labelled == 1
 
 
 def test_a_black_frame_gets_no_gray_world_label(tmp_path, in_process):
     write_dng(
         tmp_path / "raw/cap.dng", np.random.default_rng(0).normal(64.1, 4, (96, 128)).round(), black_dn=64
     )
-    ingest(tmp_path / "raw", tmp_path / "night", denoiser="none")
-    assert "too dark" in render(tmp_path / "night", auto_illuminant=True).unlabelled["cap.dng"]
+    ingest_night(tmp_path / "raw", tmp_path / "night", denoiser="none")
+    assert "too dark" in render_night(tmp_path / "night", auto_illuminant=True).unlabelled["cap.dng"]
 
 
 def test_a_stopped_render_leaves_no_label_with_pictures_of_another_light(root, shoot, monkeypatch):
     import_marks(root, shoot.marks)
-    render(root)
+    render_night(root)
     before, (x, y, width, height) = labels_of(root), shoot.shots[0].card
     save_mark(frames_of(root)[0], "imported", Mark(((x, y, width, height - 8),)))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("ispw_tools.night.render.finish", Mock(side_effect=KeyboardInterrupt))
-        render(root)
+        render_night(root)
     assert labels_of(root) == before[1:] and not verify(root).faults
-    assert render(root).labelled == 4
+    assert render_night(root).labelled == 4
 
 
 def test_a_render_beside_a_writer_is_refused_while_marks_are_not(root, shoot):
     with writing(root):
         import_marks(root, shoot.marks)
         with pytest.raises(DatasetError, match="being written"):
-            render(root)
-    assert render(root).labelled == 4
+            render_night(root)
+    assert render_night(root).labelled == 4
 
 
 def test_the_small_preview_matches_the_full_size_target(tmp_path, in_process, monkeypatch):
     monkeypatch.setattr(frames_module, "SMALL_PX", 300)
     shoot = write_night_shoot(tmp_path / "shoot", captures=1, size=(901, 603), orientations=[6])
-    ingest(shoot.raw_dir, tmp_path / "night")
+    ingest_night(shoot.raw_dir, tmp_path / "night")
     import_marks(tmp_path / "night", shoot.marks)
     (frame,), sliders = frames_of(tmp_path / "night"), Sliders(0.5, -30, 40, 20)
     save_sliders(frame, sliders, "ada")
-    render(tmp_path / "night")
+    render_night(tmp_path / "night")
     (label,) = labels_of(tmp_path / "night")
     light, target = label["illuminant"], read_picture(tmp_path / "night" / label["target_path"])
     tone_map = frame.tone_map(light)
@@ -209,7 +209,7 @@ def test_the_small_preview_matches_the_full_size_target(tmp_path, in_process, mo
 
 def test_an_exported_tone_model_is_followed_and_kept(root, shoot, tmp_path):
     import_marks(root, shoot.marks)
-    render(root, tone_model=write_onnx(tmp_path / "root.onnx", "Pow", [0.3]))
+    render_night(root, tone_model=write_onnx(tmp_path / "root.onnx", "Pow", [0.3]))
     (tmp_path / "root.onnx").unlink()
     label, frame = labels_of(root)[0], frames_of(root)[0]
     x, y, width, height = shoot.shots[0].card
@@ -217,23 +217,23 @@ def test_an_exported_tone_model_is_followed_and_kept(root, shoot, tmp_path):
     toned = read_picture(root / label["toned_path"])
     assert np.median(toned[y : y + height, x : x + width]) / 65535 == pytest.approx(wanted, abs=0.01)
     shutil.rmtree(root / "toned")
-    render(root)
+    render_night(root)
     assert labels_of(root)[0] == label
 
 
 def test_a_python_tone_model_is_never_silently_replaced(root, shoot):
     import_marks(root, shoot.marks)
-    render(root, tone_model=srgb_encode)
-    assert render(root).made == []
+    render_night(root, tone_model=srgb_encode)
+    assert render_night(root).made == []
     shutil.rmtree(root / "toned")
     with pytest.raises(UsageError, match="srgb_encode"):
-        render(root)
-    assert render(root, tone_model="builtin").labelled == 4
+        render_night(root)
+    assert render_night(root, tone_model="builtin").labelled == 4
 
 
 def test_an_exported_denoiser_is_used(root, shoot, tmp_path):
     halving = write_onnx(tmp_path / "half.onnx", "Conv", np.eye(4, 8)[..., None, None] / 2)
-    ingest(shoot.raw_dir, root, denoiser=halving)
+    ingest_night(shoot.raw_dir, root, denoiser=halving)
     mosaic = read_picture(root / frames_of(root)[0].row["denoised_path"])
     assert np.median(mosaic) - 2048 == pytest.approx(
         (np.median(shoot.shots[0].clean_dn) - 2048) / 2, rel=0.03
@@ -244,16 +244,16 @@ def test_an_exported_denoiser_is_used(root, shoot, tmp_path):
 def test_a_file_that_is_no_onnx_network_is_refused(root, tmp_path, name, cause):
     (tmp_path / name).write_bytes(b"PK not a network")
     with pytest.raises(UsageError, match=cause):
-        render(root, tone_model=tmp_path / name)
+        render_night(root, tone_model=tmp_path / name)
     assert "tone_model" not in open_dataset(root).info["settings"]
 
 
 def test_the_greys_of_a_real_chart_render_neutral(real_data, tmp_path, in_process):
     (tmp_path / "raw").mkdir()
     shutil.copy(real_data / "raw/canon_550d_colorchart.dng", tmp_path / "raw")
-    ingest(tmp_path / "raw", tmp_path / "night")
+    ingest_night(tmp_path / "raw", tmp_path / "night")
     save_mark(frames_of(tmp_path / "night")[0], "test", Mark(((GREYS[1][0], GREYS[1][1], 40, 40),)))
-    render(tmp_path / "night")
+    render_night(tmp_path / "night")
     target = read_picture(tmp_path / "night" / labels_of(tmp_path / "night")[0]["target_path"])
     for x, y in GREYS:
         assert (
@@ -262,7 +262,7 @@ def test_the_greys_of_a_real_chart_render_neutral(real_data, tmp_path, in_proces
 
 
 def test_a_real_cr2_has_the_colours_of_its_cameras_jpeg(real_data, tmp_path, in_process):
-    ingest(
+    ingest_night(
         shutil.copytree(
             real_data / "real-pairs/raw", tmp_path / "raw", ignore=shutil.ignore_patterns("*.dng")
         ),

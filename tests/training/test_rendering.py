@@ -14,8 +14,8 @@ from ispw_tools.isp.orientation import upright
 from ispw_tools.metrics import psnr
 from ispw_tools.models.losses import AlignedLoss
 from ispw_tools.models.rivals import UserModel
-from ispw_tools.night.ingest import ingest
-from ispw_tools.night.render import render
+from ispw_tools.night.ingest import ingest_night
+from ispw_tools.night.render import render_night
 from ispw_tools.rendering import packed_sample, render_frame, render_raws
 from ispw_tools.simulate.files import write_dng
 from ispw_tools.simulate.night import write_night_shoot
@@ -141,10 +141,10 @@ def test_a_run_that_levels_by_the_shot_renders_two_lights_alike(run):
 
 def test_a_cbunet_run_serves_the_night_flow_and_renders_its_files(night_run, run, tmp_path):
     shoot = write_night_shoot(tmp_path / "shoot", captures=2, size=(96, 64))
-    ingest(shoot.raw_dir, tmp_path / "ds", denoiser="none", jobs=1)
-    render(tmp_path / "ds", tone_model=night_run.path, auto_illuminant=night_run.path, jobs=1)
+    ingest_night(shoot.raw_dir, tmp_path / "ds", denoiser="none", jobs=1)
+    render_night(tmp_path / "ds", tone_model=night_run.path, illuminant_model=night_run.path, jobs=1)
     shutil.rmtree(tmp_path / "ds" / "toned")
-    assert len(render(tmp_path / "ds", jobs=1).made) == 2  # by the dataset's own copy of the run
+    assert len(render_night(tmp_path / "ds", jobs=1).made) == 2  # by the dataset's own copy of the run
     (copy,) = (tmp_path / "ds" / "models").iterdir()
     frames = NightDataset(tmp_path / "ds", None)
     pictures = render_raws(night_run, [shoot.raw_dir], tmp_path / "out", denoise=False).pictures
@@ -156,6 +156,6 @@ def test_a_cbunet_run_serves_the_night_flow_and_renders_its_files(night_run, run
         balanced = linear_srgb(sample["raw"].permute(1, 2, 0), row["illuminant"], row["srgb_from_camera"])
         assert psnr(tone_with(copy, balanced.clip(0)), predicted) > 40
         assert psnr(read_picture(picture), predicted) > 45
-    for option in ("tone_model", "auto_illuminant"):
+    for option in ("tone_model", "illuminant_model"):
         with pytest.raises(UsageError, match="two-stage cbunet"):
-            render(tmp_path / "ds", **{option: run.path})
+            render_night(tmp_path / "ds", **{option: run.path})

@@ -1,9 +1,9 @@
 import pytest
 
 from ispw_tools.crops.build import build_crops
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks_file import import_marks
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
 from tests.validate.planting import copied
@@ -32,9 +32,9 @@ def night_shoot(tmp_path_factory):
 @pytest.fixture(scope="session")
 def sound_night(night_shoot, tmp_path_factory):
     out = tmp_path_factory.mktemp("night") / "ds"
-    ingest(night_shoot.raw_dir, out, denoiser="none", jobs=1)
+    ingest_night(night_shoot.raw_dir, out, denoiser="none", jobs=1)
     import_marks(out, night_shoot.marks, jobs=1)
-    render(out, jobs=1)
+    render_night(out, jobs=1)
     return out
 
 

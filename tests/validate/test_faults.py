@@ -11,10 +11,10 @@ from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.png import read_picture, write_png
 from ispw_tools.isp.sliders import Sliders
 from ispw_tools.night.frames import load_frames
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks import Mark, load_marks, save_mark, save_sliders
 from ispw_tools.night.marks_file import import_marks
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 from ispw_tools.validate.verdict import validate
 from tests.validate import planting as plant
 
@@ -90,9 +90,9 @@ def test_night_targets_that_agree_with_their_faulty_sources(night_shoot, tmp_pat
     plant.retag(raws[0], "cfa", plant.other_order)
     plant.retag(raws[1], "black", plant.level(1900))
     plant.retag(raws[3], "white", plant.level(65535))
-    ingest(raw_dir, tmp_path / "ds", denoiser="none", jobs=1)
+    ingest_night(raw_dir, tmp_path / "ds", denoiser="none", jobs=1)
     import_marks(tmp_path / "ds", night_shoot.marks, jobs=1)
-    render(tmp_path / "ds", jobs=1)
+    render_night(tmp_path / "ds", jobs=1)
 
     ids = plant.capture_ids(open_dataset(tmp_path / "ds"))
     expected = {"swapped_red_blue": [ids[0]], "black_level": [ids[1]], "white_level": [ids[3]]}
@@ -106,7 +106,7 @@ def test_a_mark_on_a_coloured_surface_and_a_wild_slider(night):
     usable = [(patch.illuminant[0], box) for box in boxes if not (patch := astronaut.measure(box)).problem]
     save_mark(astronaut, annotator, Mark((max(usable)[1],)))  # her orange suit
     save_sliders(other, Sliders(exposure=2), "someone")
-    render(night.root, jobs=1)
+    render_night(night.root, jobs=1)
     assert faults(night.root) == {"illuminant": [astronaut.id], "stray_exposure": [other.id]}
 
 

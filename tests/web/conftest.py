@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from ispw_tools import build_crops
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.night.frames import load_frames
-from ispw_tools.night.ingest import ingest
+from ispw_tools.night.ingest import ingest_night
 from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.simulate.rig import write_rig_shoot
 from ispw_tools.web.annotation import annotation_routes
@@ -32,7 +32,7 @@ expect.set_options(timeout=PATIENCE_MS)
 def night_shoot(tmp_path_factory):
     """Four frames, in orientations 1, 6, 3 and 8. They exceed the small picture, so zooming needs windows."""
     shoot = write_night_shoot(tmp_path_factory.mktemp("night"), size=(1800, 1100))
-    ingest(shoot.raw_dir, shoot.raw_dir.parent / "ds", denoiser="none", jobs=1)
+    ingest_night(shoot.raw_dir, shoot.raw_dir.parent / "ds", denoiser="none", jobs=1)
     return shoot
 
 

@@ -15,7 +15,7 @@ from ispw_tools.isp.sliders import Sliders
 from ispw_tools.metrics import angular_error
 from ispw_tools.night.marks import Mark, assess, load_marks, load_sliders, save_mark, save_sliders
 from ispw_tools.night.marks_file import export_marks
-from ispw_tools.night.render import render
+from ispw_tools.night.render import render_night
 
 
 def drag(page, start, end, button="left"):
@@ -229,7 +229,7 @@ def test_the_finished_preview_has_the_very_pixels_that_render_writes(
     drag(page, *((track["x"] + share * track["width"], track["y"] + 10) for share in (0.55, -0.1)))
     saved(page)
     assert load_sliders(frame)[0] == Sliders(0.6, -20, 30, -100)
-    assert render(night.root, jobs=1).labelled == 2  # beside the running server
+    assert render_night(night.root, jobs=1).labelled == 2  # beside the running server
     target = read_picture(night.file(f"targets/{frame.id}.png"))
 
     expect(page.locator("#picture")).to_have_attribute("data-exact", "whole")
