@@ -63,7 +63,7 @@ def benchmark_command(
     \b
     Examples:
       ispw-tools benchmark zrr --predictions results/
-      ispw-tools benchmark ds --run Ours=runs/ispw --run runs/lite --baseline
+      ispw-tools benchmark ds --run Ours=run --run lite-run --baseline
     """
     from ispw_tools.benchmark.compare import benchmark
     from ispw_tools.benchmark.tables import as_latex, as_markdown, as_text

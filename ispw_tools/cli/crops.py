@@ -18,7 +18,7 @@ MaxChanged = Annotated[
 ]
 
 
-@app.command("build-crops", epilog="Example: ispw-tools build-crops card/phone card/dslr -o dataset")
+@app.command("build-crops", epilog="Example: ispw-tools build-crops card/phone card/dslr -o ds")
 def build_crops(
     raw_dir: Annotated[Path, typer.Argument(metavar="RAW_DIR", help="The phone's RAW files.")],
     dslr_dir: Annotated[Path, typer.Argument(metavar="DSLR_DIR", help="The DSLR's photos.")],

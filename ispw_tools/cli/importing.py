@@ -57,7 +57,7 @@ def import_command(
     Examples:
       ispw-tools import zrr Zurich-RAW-to-DSLR-Dataset -o zrr
       ispw-tools import pairs mine -o ds --raw 'raw/{name}.png' --target 'srgb/{name}.*' \\
-          --black 64 --white 1023 --test-list test.txt
+          --black 64 --white 1023 --test-list mine/test.txt
     """
     from ispw_tools.curate.importing import import_dataset
 
@@ -91,7 +91,7 @@ def relink_command(dataset: DatasetArgument, source: _Source) -> None:
 
     \b
     Example:
-      ispw-tools relink zrr /data/Zurich-RAW-to-DSLR-Dataset
+      ispw-tools relink zrr disk/Zurich-RAW-to-DSLR-Dataset
     """
     from ispw_tools.curate.importing import relink
 

@@ -25,7 +25,7 @@ def inspect(
 
     The exit status is 1 if any cannot.
 
-    Example: ispw-tools inspect phone/IMG_0001.dng dslr/100CANON/IMG_4410.JPG
+    Example: ispw-tools inspect card/phone/IMG_0001.dng card/dslr/DSC_0001.JPG
     """
     from ispw_tools.camera.inspect import describe, inspect_files
     from ispw_tools.camera.records import MosaicDefaults

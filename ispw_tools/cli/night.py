@@ -36,7 +36,7 @@ def ingest(
 ) -> None:
     """Denoise each frame and make its preview. Run it again to resume, or to add frames.
 
-    Example: ispw-tools night ingest shoot/raw -o night
+    Example: ispw-tools night ingest card/night -o night
     """
     from ispw_tools.night.ingest import ingest_night
 

@@ -38,7 +38,7 @@ def review(
 ) -> None:
     """Look through crops in the browser, and keep or reject them.
 
-    Example: ispw-tools review ispw-dataset
+    Example: ispw-tools review ds
     """
     from ispw_tools.web.server import review
 

@@ -47,7 +47,7 @@ def train_command(
     \b
     Examples:
       ispw-tools train ds --model ispw --size tiny -o run
-      ispw-tools train night --model cbunet --size paper --init cube-run -o run
+      ispw-tools train night --model cbunet --size paper --init cube-run -o night-run
       torchrun --nproc-per-node 4 -m ispw_tools train ds --size paper --set mask=false -o run
     """
     if malformed := [setting for setting in settings or [] if "=" not in setting]:
@@ -91,7 +91,7 @@ def render_command(
 
     \b
     Example:
-      ispw-tools render run phone/IMG_0001.dng phone/IMG_0002.dng -o pictures
+      ispw-tools render run card/phone/IMG_0001.dng card/phone/IMG_0002.dng -o pictures
     """
     from ispw_tools.camera.records import MosaicDefaults
     from ispw_tools.rendering import render_raws

@@ -31,7 +31,7 @@ def validate(
     under five minutes. It needs no source files, but compares each bracket's frames if they are still
     there. The exit status is 1 on a fault.
 
-    Example: ispw-tools validate ispw-dataset --training short
+    Example: ispw-tools validate ds --training short
     """
     from ispw_tools.validate import verdict
 
