@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ispw_tools.align.cells import CELL, Plane, cell_positions, noise_floor, pixel_positions, pool, sample
+from ispw_tools.align.dis import dis_flow, even_contrast
 from ispw_tools.align.geometry import Matrix, inside, scaled, size_of
 from ispw_tools.align.smoothing import Estimate, smooth_flow
-
-_MIN_SEARCH_PX = 32
 
 
 @dataclass(frozen=True)
@@ -41,24 +40,10 @@ def search_flow(reference: Plane, target: Plane, target_from_reference: Matrix, 
     homography = scaled(1 / shrunk) @ target_from_reference @ scaled(shrunk)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     warped = cv2.warpPerspective(target, homography, size_of(reference), None, flags, cv2.BORDER_REPLICATE)
-    flow_xy: Plane = np.zeros((*reference.shape, 2), np.float32)
-    if min(reference.shape) >= _MIN_SEARCH_PX:
-        search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-        search.setFinestScale(0)
-        search.setGradientDescentIterations(8)
-        # Smoothing keeps patches from sliding along lines, but at finer scales it costs too much.
-        search.setVariationalRefinementIterations(5 if shrunk == CELL else 0)
-        search.setVariationalRefinementAlpha(150)
-        flow_xy = search.calc(_even(reference), _even(warped), np.empty(0, np.float32))
+    # At finer scales, smoothing costs too much.
+    smoothness = 150 if shrunk == CELL else 0
+    flow_xy = dis_flow(even_contrast(reference), even_contrast(warped), steps=8, smoothness=smoothness)
     return pool(flow_xy, CELL // shrunk) * shrunk
-
-
-def _even(grey: Plane) -> NDArray:
-    """Even contrast, as DIS wants it. The surround is wide, or the top of its pyramid would hold nothing."""
-    surround = (max(max(grey.shape) // 30, 15) | 1,) * 2
-    detail = cv2.GaussianBlur(grey, (3, 3), 0.6) - cv2.blur(grey, surround)
-    spread = np.sqrt(cv2.blur(detail * detail, surround) + ((0.03 * cv2.mean(grey)[0]) ** 2 + 1e-9))
-    return cv2.add(cv2.divide(detail, spread, scale=36), 128.0, dtype=cv2.CV_8U)
 
 
 def refine_flow(

@@ -19,13 +19,12 @@ def shifted_pair(dx, dy):
     return scene[20:180, 20:220], scene[20 - dy : 180 - dy, 20 - dx : 220 - dx]
 
 
-@pytest.mark.parametrize("quick", [False, True])
 @pytest.mark.parametrize(("dx", "dy"), [(5, -2), (-3, 7)])
-def test_recovers_a_shift_across_tone_colour_and_noise(dx, dy, quick):
+def test_recovers_a_shift_across_tone_colour_and_noise(dx, dy):
     reference, moving = shifted_pair(dx, dy)
     dim = reference**2.2 * [0.2, 0.5, 0.1] + np.random.default_rng(1).normal(0, 0.002, reference.shape)
 
-    flow_xy, valid = align_pair(dim, (moving * 255).astype(np.uint8), quick=quick)
+    flow_xy, valid = align_pair(dim, (moving * 255).astype(np.uint8))
 
     assert valid.mean() > 0.85
     assert np.linalg.norm(flow_xy - (dx, dy), axis=2)[valid].mean() < 0.2
@@ -47,10 +46,10 @@ def test_a_changed_object_fails_the_check_in_places():
     assert valid[5:150, 5:45].mean() > 0.95
 
 
-@given(st.integers(1, 300), st.integers(1, 300), st.booleans(), st.sampled_from([0, 1]))
-def test_a_picture_needs_no_flow_onto_itself(height, width, quick, contrast):
+@given(st.integers(1, 300), st.integers(1, 300), st.sampled_from([0, 1]))
+def test_a_picture_needs_no_flow_onto_itself(height, width, contrast):
     picture = texture(height, width) * contrast
-    flow_xy, valid = align_pair(picture, picture, quick=quick)
+    flow_xy, valid = align_pair(picture, picture)
     assert np.abs(flow_xy).max() < 1e-3
     assert valid.all()
 
