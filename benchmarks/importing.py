@@ -14,7 +14,8 @@ import numpy as np
 from PIL import Image
 
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import encode_jpeg, encode_png
+from ispw_tools.dataset.pictures import encode_jpeg
+from ispw_tools.dataset.png import encode_png
 
 COUNTS = {"train": 46_839, "test": 1_204}
 LINKS_A_FILE = 1000  # NTFS allows 1,023

@@ -16,7 +16,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from ispw_tools.benchmark.compare import benchmark
 from ispw_tools.curate.importing import import_dataset
-from ispw_tools.dataset.png import encode_jpeg, encode_png
+from ispw_tools.dataset.pictures import encode_jpeg
+from ispw_tools.dataset.png import encode_png
 from ispw_tools.jobs import Workers
 
 SIDE, SCENES = 448, 16

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ispw_tools.camera.folders import find_raws
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import MosaicDefaults, Raw
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.mosaic import normalise
 from ispw_tools.isp.orientation import upright

@@ -13,7 +13,7 @@ from ispw_tools.benchmark.compare import benchmark
 from ispw_tools.crops.build import build_crops
 from ispw_tools.curate.verifying import verify
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import read_picture, write_png
+from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.errors import IspwError, SourceError, UsageError
 from ispw_tools.jobs import Crashed, Workers
 from ispw_tools.night.ingest import ingest_night

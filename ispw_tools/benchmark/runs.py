@@ -16,7 +16,7 @@ from ispw_tools.benchmark.results import Cost
 from ispw_tools.benchmark.samples import Sample
 from ispw_tools.benchmark.scoring import Answer
 from ispw_tools.dataset.folder import DatasetFolder
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.training import data
 from ispw_tools.training.machine import memory_explained

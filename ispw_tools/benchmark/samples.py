@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ispw_tools.benchmark.predictions import prediction_names
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.dataset.schemas import schema_of
 from ispw_tools.dataset.summary import SPLITS, value_counts
 from ispw_tools.errors import DatasetError, SourceError, UsageError

@@ -19,7 +19,7 @@ from ispw_tools.benchmark.protocols import (
     quantised,
 )
 from ispw_tools.benchmark.samples import Sample
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError
 from ispw_tools.metrics import SSIM_WINDOW, angular_error
 

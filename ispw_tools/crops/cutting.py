@@ -14,7 +14,7 @@ from ispw_tools.camera.records import MosaicDefaults, Raw
 from ispw_tools.crops.dense import DenseWarp
 from ispw_tools.dataset.files import file_checksum
 from ispw_tools.dataset.folder import DatasetFolder, Row
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import SourceError
 
 PICTURES = ("raw", "target", "mask")

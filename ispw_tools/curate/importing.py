@@ -21,7 +21,7 @@ from ispw_tools.curate.matching import Pattern
 from ispw_tools.curate.reporting import write_report
 from ispw_tools.curate.sidecars import assign_captures, assign_illuminants, assign_splits
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row, building, located, writing
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError, UsageError
 
 _LEVEL_SAMPLES = 16

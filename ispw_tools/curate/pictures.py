@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ispw_tools.curate.checking import read_header
 from ispw_tools.dataset.files import checksum
 from ispw_tools.dataset.folder import DatasetFolder, Row
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError
 from ispw_tools.isp.orientation import upright_size
 

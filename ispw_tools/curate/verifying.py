@@ -18,7 +18,7 @@ from tqdm import tqdm
 from ispw_tools.curate.filtering import misplaced, pending_changes
 from ispw_tools.curate.pictures import ID_COLUMNS, pictures_of
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row, open_dataset
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.dataset.schemas import schema_of
 from ispw_tools.dataset.splits import HELD_OUT, stored_places
 from ispw_tools.dataset.summary import SPLITS

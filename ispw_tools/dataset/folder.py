@@ -2,22 +2,22 @@
 
 import json
 import os
+import re
 import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path, PureWindowsPath
-from typing import Any, Literal
-
-import pyarrow as pa
-import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from ispw_tools.dataset.decisions import Decisions
-from ispw_tools.dataset.files import PARTIAL_SUFFIX, atomic_path, write_json
-from ispw_tools.dataset.schemas import schema_of
+from ispw_tools.dataset.files import PARTIAL_SUFFIX, write_json
 from ispw_tools.errors import DatasetError, UsageError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from ispw_tools.dataset.manifest import Manifest
 
 FORMAT = "ispw-tools dataset"
 FORMAT_VERSION = 1
@@ -26,9 +26,8 @@ LINKED = "linked"
 
 Kind = Literal["crops", "night"]
 Row = dict[str, Any]
-_ROWS_PER_GROUP = 8192
-_REPEATING = ["capture_id", "reason", "split", "target_source", "flow_path"]
-"""Dictionaries of the other columns, whose values hardly repeat, only cost time."""
+_ANCHORED = re.compile(r"[/\\]|.:" if os.name == "nt" else r"[/\\]|.:[/\\]")
+"""Elsewhere than on Windows, `a:1.png` is a plain name."""
 
 
 @dataclass
@@ -40,6 +39,11 @@ class DatasetFolder:
     @property
     def kind(self) -> Kind:
         return self.info["kind"]
+
+    @property
+    def imported(self) -> bool:
+        """Whether its pictures lie in a download."""
+        return LINKED in self.info["sources"]
 
     @property
     def cache(self) -> Path:
@@ -66,8 +70,8 @@ class DatasetFolder:
         return self._under(Path(self.info["sources"][role]), relative)
 
     def _under(self, folder: Path, relative: str) -> Path:
-        strictest = PureWindowsPath(relative)  # knows both separators
-        if strictest.root or ".." in strictest.parts or Path(relative).drive:
+        parts = relative.replace("\\", "/").split("/")
+        if ".." in parts or _ANCHORED.match(relative):
             raise DatasetError(
                 f"{self.root}: a manifest points outside its folder, to {relative}. Rebuild it."
             )
@@ -79,43 +83,29 @@ class DatasetFolder:
     def has(self, manifest: str) -> bool:
         return self.manifest_path(manifest).is_file()
 
-    def table(self, manifest: str, columns: Sequence[str] | None = None) -> pa.Table:
-        with self._reading(manifest) as file:
+    def table(self, manifest: str, columns: Sequence[str] | None = None) -> "pa.Table":
+        with self.manifest(manifest).opened() as file:
             return file.read(columns)
 
-    def batches(self, manifest: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+    def batches(self, manifest: str, columns: Sequence[str] | None = None) -> "Iterator[pa.RecordBatch]":
         """A manifest of any length, in bounded memory."""
-        with self._reading(manifest) as file:
-            yield from file.iter_batches(_ROWS_PER_GROUP, columns=columns)
+        return self.manifest(manifest).batches(columns)
 
     def rows(self, manifest: str, columns: Sequence[str] | None = None) -> list[Row]:
         return self.table(manifest, columns).to_pylist()
 
-    @contextmanager
-    def _reading(self, manifest: str) -> Iterator[pq.ParquetFile]:
-        path = self.manifest_path(manifest)
-        if not path.is_file():
-            raise DatasetError(f"{path} is missing. Run the command that builds this dataset to its end.")
-        try:
-            with pq.ParquetFile(path, pre_buffer=False) as file:
-                yield file
-        except (pa.ArrowInvalid, OSError) as error:
-            raise DatasetError(f"{path} is damaged ({error}). Build the dataset again.") from None
-
     def write_rows(self, manifest: str, rows: Iterable[Row]) -> None:
         """Replace a manifest, in bounded memory. A column that a row lacks is null."""
-        remaining = iter(rows)
-        groups = iter(lambda: list(islice(remaining, _ROWS_PER_GROUP)), [])
-        self.write_tables(manifest, (pa.Table.from_pylist(group, schema_of(manifest)) for group in groups))
+        self.manifest(manifest).write_rows(rows)
 
-    def write_tables(self, manifest: str, tables: Iterable[pa.Table | pa.RecordBatch]) -> None:
+    def write_tables(self, manifest: str, tables: "Iterable[pa.Table | pa.RecordBatch]") -> None:
         """Replace a manifest by these pieces, which have its schema."""
-        with (
-            atomic_path(self.manifest_path(manifest)) as partial,
-            pq.ParquetWriter(partial, schema_of(manifest), use_dictionary=_REPEATING) as writer,
-        ):
-            for table in tables:
-                writer.write(table)
+        self.manifest(manifest).write(tables)
+
+    def manifest(self, name: str) -> "Manifest":
+        from ispw_tools.dataset.manifest import Manifest  # workers that only find files never load Arrow
+
+        return Manifest(self.manifest_path(name))
 
 
 def open_dataset(path: str | Path, kind: Kind | None = None) -> DatasetFolder:
@@ -145,6 +135,8 @@ def open_dataset(path: str | Path, kind: Kind | None = None) -> DatasetFolder:
 @contextmanager
 def writing(path: str | Path, kind: Kind | None = None) -> Iterator[DatasetFolder]:
     """Open a dataset as its only writer. The lock ends with its process, however that ends."""
+    from filelock import FileLock, Timeout  # slow to import, and no worker or reader needs it
+
     root = open_dataset(path, kind).root
     holder = root / ".writer"
     lock = FileLock(root / ".lock", blocking=False)
@@ -183,7 +175,7 @@ def building(path: str | Path, kind: Kind, sources: Mapping[str, Path]) -> Itera
             format=FORMAT, format_version=FORMAT_VERSION, kind=kind, settings={}, sources=located(sources)
         )
     with writing(path, kind) as dataset:
-        if (LINKED in sources) != (LINKED in dataset.info["sources"]):
+        if (LINKED in sources) != dataset.imported:
             raise UsageError(f"{path} holds a dataset of another origin. Choose a new folder with -o.")
         yield dataset
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ispw_tools.dataset.columns import coded, flags, tally
 from ispw_tools.dataset.folder import DatasetFolder
 
 SPLITS = ("train", "val", "test")
@@ -65,9 +66,10 @@ def value_counts(column: pa.Array | pa.ChunkedArray, null: str = "") -> dict[str
 def summarise(dataset: DatasetFolder) -> CropSummary:
     kept: Counter[str] = Counter()
     rejected: Counter[str] = Counter()
-    for batch in dataset.batches("crops", ["kept", "split", "reason"]):
-        kept.update(value_counts(batch["split"].filter(batch["kept"]), "unsplit"))
-        rejected.update(value_counts(batch["reason"].drop_null()))
+    for batch in dataset.manifest("crops").coded_batches(["kept", "split", "reason"]):
+        is_kept = flags(batch["kept"])
+        kept.update(tally(coded(batch["split"]), is_kept))
+        rejected.update(tally(coded(batch["reason"]), ~is_kept))
     columns = ["capture_id", "status", "detail", "raw_source", "target_source", "scene", "scale", "reference"]
     captures = dataset.rows("captures", columns)
     notes = []
@@ -79,7 +81,7 @@ def summarise(dataset: DatasetFolder) -> CropSummary:
     without = sum(row["reference"] == "raw" for row in captures)
     if dataset.info["settings"].get("phone_srgb") and without:
         notes.append(f"{without} of the captures have no usable phone JPEG, and were aligned to the RAW.")
-    if "imported" in dataset.info and not captures:
+    if dataset.imported and not captures:
         notes.append("The download does not tell which photo a crop is from, so its scenes are unknown.")
     notes += [
         f"{row['raw_source'] or row['target_source'] or row['capture_id']} is {row['status']}. "

@@ -15,7 +15,8 @@ from ispw_tools.camera.folders import find_photos, is_camera_raw
 from ispw_tools.camera.photo import read_photo, read_photo_header
 from ispw_tools.dataset.files import atomic_path, checksum, fingerprint, write_atomic
 from ispw_tools.dataset.folder import DatasetFolder, Row, open_dataset
-from ispw_tools.dataset.png import encode_png, read_picture
+from ispw_tools.dataset.pictures import read_picture
+from ispw_tools.dataset.png import encode_png
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.orientation import upright
 from ispw_tools.jobs import Crashed

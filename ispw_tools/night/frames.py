@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ispw_tools.align.features import shrink
 from ispw_tools.dataset.folder import DatasetFolder, Row
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.colour import ColourProfile, linear_srgb, srgb_decode, srgb_quantise
 from ispw_tools.isp.mosaic import demosaic, normalise, pack

@@ -17,7 +17,7 @@ from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import MosaicDefaults, Raw
 from ispw_tools.dataset.files import PARTIAL_SUFFIX, file_checksum, fingerprint, write_atomic
 from ispw_tools.dataset.folder import DatasetFolder, Row, building
-from ispw_tools.dataset.png import encode_jpeg, write_png
+from ispw_tools.dataset.pictures import encode_jpeg, write_png
 from ispw_tools.dataset.splits import NIGHT_SHARES
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.colour import gray_world

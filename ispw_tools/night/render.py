@@ -16,7 +16,7 @@ from ispw_tools.align.features import shrink
 from ispw_tools.align.warp import eight_bit
 from ispw_tools.dataset.files import file_checksum, fingerprint, write_atomic
 from ispw_tools.dataset.folder import DatasetFolder, Row, writing
-from ispw_tools.dataset.png import encode_jpeg, read_picture, write_png
+from ispw_tools.dataset.pictures import encode_jpeg, read_picture, write_png
 from ispw_tools.dataset.splits import stored_places
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.sliders import Sliders, automatic_sliders, finish

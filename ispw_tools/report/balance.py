@@ -89,8 +89,8 @@ class Balance:
         return "\n".join([*lines, *self.warnings])
 
 
-def balance_of(kept: Mapping[tuple[str, str | None], int], captures: Iterable[Row]) -> Balance:
-    """From the number of kept samples by split and capture id, which is None where it is unknown."""
+def balance_of(kept: Mapping[tuple[str, str], int], captures: Iterable[Row]) -> Balance:
+    """From the number of kept samples by split and capture id, which is empty where it is unknown."""
     by_id = {row["capture_id"]: row for row in captures}
     members: dict[str, list[tuple[Row, int]]] = defaultdict(list)
     for (split, capture_id), count in kept.items():

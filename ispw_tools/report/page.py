@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
 from ispw_tools.dataset.files import atomic_path
-from ispw_tools.dataset.png import encode_jpeg
+from ispw_tools.dataset.pictures import encode_jpeg
 
 
 @cache

@@ -43,10 +43,15 @@ class Chart:
         self.x = _axis(x_label, [one.x for one in series])
         self.y = _axis(y_label, [one.y for one in series])
 
-    def points(self, series: Series) -> list[list[float]]:
-        """The finite points, as shares of the axes."""
-        shares = np.stack([self.x.share(series.x), self.y.share(series.y)], axis=1)
-        return shares[np.isfinite(shares).all(axis=1)].tolist()
+    def path(self, series: Series, left: int, top: int, width: int, height: int) -> str:
+        """The finite points as an SVG path in that box. Of dots that cover one another, one is drawn."""
+        points = np.stack(
+            [left + width * self.x.share(series.x), top + height * (1 - self.y.share(series.y))], 1
+        )
+        points = points[np.isfinite(points).all(axis=1)]
+        if series.style == "dots":
+            return "".join(f"M{x:g} {y:g}h0" for x, y in np.unique(points.round(), axis=0).tolist())
+        return "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in points.tolist()) if len(points) else ""
 
 
 def histogram(name: str, edges: ArrayLike, counts: ArrayLike) -> Series:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from ispw_tools.camera.records import Tags
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 from ispw_tools.isp.colour import SRGB_FROM_XYZ, srgb_decode
 from ispw_tools.isp.orientation import Box, as_stored, upright_size
 from ispw_tools.simulate.files import write_dng

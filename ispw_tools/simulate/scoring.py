@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ispw_tools.camera.raw import read_raw
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.simulate.rig import RigShoot
 
 GOOD_PX, BAD_PX = 0.5, 3.0

@@ -13,7 +13,7 @@ from ispw_tools.align.views import top_and_noise
 from ispw_tools.align.warp import eight_bit
 from ispw_tools.camera.records import Raw
 from ispw_tools.dataset.files import atomic_path
-from ispw_tools.dataset.png import encode_jpeg
+from ispw_tools.dataset.pictures import encode_jpeg
 from ispw_tools.isp.colour import gray_world, render_srgb
 from ispw_tools.isp.mosaic import cell_rgb, normalise, pack
 from ispw_tools.isp.orientation import is_mirrored

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ispw_tools.dataset.files import atomic_path, fingerprint
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 
 
 class PictureCache:

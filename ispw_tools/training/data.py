@@ -16,7 +16,7 @@ from torch.utils.data import Dataset
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.files import fingerprint
 from ispw_tools.dataset.folder import Kind, Row, open_dataset
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.mosaic import normalise
 from ispw_tools.isp.orientation import Box, stored_box, upright, upright_size

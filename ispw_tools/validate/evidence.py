@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ispw_tools.align.features import shrink
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError
 from ispw_tools.isp.colour import ColourProfile, srgb_decode
 from ispw_tools.isp.sliders import automatic_sliders, finish

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ispw_tools.benchmark.samples import Sample
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError
 from ispw_tools.isp.colour import srgb_decode
 from ispw_tools.isp.mosaic import normalise, pack

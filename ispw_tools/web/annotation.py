@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from ispw_tools.align.features import shrink
 from ispw_tools.dataset.decisions import StaleDecision
 from ispw_tools.dataset.folder import DatasetFolder
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.orientation import Box
 from ispw_tools.isp.sliders import LIMITS, Sliders

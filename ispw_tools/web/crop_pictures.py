@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ispw_tools.align.warp import eight_bit
 from ispw_tools.crops.cutting import Cutter
 from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.dataset.samples import COLOUR_COLUMNS, render_like
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.orientation import upright

@@ -12,7 +12,8 @@ from pydantic import BaseModel, Field
 
 from ispw_tools.dataset.decisions import Decision
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset
-from ispw_tools.dataset.png import encode_jpeg, encode_png
+from ispw_tools.dataset.pictures import encode_jpeg
+from ispw_tools.dataset.png import encode_png
 
 Loaded = TypeVar("Loaded")
 Text = Annotated[str, Field(min_length=1, max_length=200)]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from ispw_tools.curate.importing import import_dataset
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 from ispw_tools.isp.colour import srgb_decode
 from ispw_tools.isp.mosaic import unpack
 from ispw_tools.jobs import Workers

@@ -15,7 +15,7 @@ from ispw_tools.cli import main
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.curate.splitting import split_dataset
 from ispw_tools.dataset.folder import building, open_dataset
-from ispw_tools.dataset.png import read_picture, write_png
+from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.errors import DatasetError, UsageError
 from tests.benchmark.conftest import mosaic_of, scene
 

@@ -12,7 +12,7 @@ from ispw_tools.camera.raw import read_raw
 from ispw_tools.crops.aligning import align_photo, raw_reference
 from ispw_tools.crops.cutting import Cutter
 from ispw_tools.crops.settings import CropSettings
-from ispw_tools.dataset.png import read_picture, write_png
+from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.isp.colour import srgb_decode
 from ispw_tools.simulate.files import write_dng, write_jpeg
 from ispw_tools.simulate.rig import mosaic_of, write_rig_shoot

@@ -10,7 +10,7 @@ import pytest
 from ispw_tools import plan_crops
 from ispw_tools.camera.photo import read_photo, read_photo_header
 from ispw_tools.cli import main
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.orientation import as_stored
 from ispw_tools.simulate.files import write_jpeg

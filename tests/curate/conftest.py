@@ -7,7 +7,7 @@ from ispw_tools.cli import main
 from ispw_tools.crops.build import build_crops
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks_file import import_marks
 from ispw_tools.night.render import render_night

@@ -9,7 +9,7 @@ from ispw_tools.curate.exporting import export
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import read_picture, write_png
+from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.errors import DatasetError
 
 

@@ -13,7 +13,7 @@ from ispw_tools.curate.importing import import_dataset, relink
 from ispw_tools.curate.layouts import bundled_layouts, load_layout
 from ispw_tools.curate.matching import Key, Pattern
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import UsageError
 
 LEVELS = {"black_dn": 64, "white_dn": 1023}

@@ -7,7 +7,7 @@ import pytest
 
 from ispw_tools.curate.verifying import verify
 from ispw_tools.dataset.decisions import REVIEW
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 
 
 def messages(dataset):

@@ -12,7 +12,8 @@ from PIL import Image
 from ispw_tools.dataset.decisions import Decisions, StaleDecision
 from ispw_tools.dataset.files import atomic_path
 from ispw_tools.dataset.folder import building
-from ispw_tools.dataset.png import encode_png, read_picture, write_png
+from ispw_tools.dataset.pictures import read_picture, write_png
+from ispw_tools.dataset.png import encode_png
 from ispw_tools.dataset.splits import CROP_SHARES, deal_scenes
 from ispw_tools.dataset.spreadsheets import read_spreadsheet
 from ispw_tools.errors import DatasetError, SourceError, UsageError

@@ -10,7 +10,7 @@ from PIL.PngImagePlugin import PngInfo
 from ispw_tools.camera.records import Tags
 from ispw_tools.curate.verifying import verify
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import read_picture, write_png
+from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.colour import D65_XYZ, XYZ_FROM_SRGB, srgb_decode, xyz_from_rgb
 from ispw_tools.isp.sliders import Sliders, finish

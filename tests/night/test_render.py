@@ -14,7 +14,7 @@ from ispw_tools.camera.photo import read_photo
 from ispw_tools.cli import main
 from ispw_tools.curate.verifying import verify
 from ispw_tools.dataset.folder import open_dataset, writing
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import DatasetError, UsageError
 from ispw_tools.isp.colour import srgb_decode, srgb_encode
 from ispw_tools.isp.sliders import Sliders, finish

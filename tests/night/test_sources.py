@@ -7,7 +7,7 @@ import pytest
 
 from ispw_tools.curate.verifying import verify
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import UsageError
 from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks_file import import_marks

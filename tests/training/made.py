@@ -5,7 +5,7 @@ import numpy as np
 from torch import nn
 
 from ispw_tools.dataset.folder import building
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 from ispw_tools.isp.mosaic import sites_yx
 from ispw_tools.isp.orientation import upright
 

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from ispw_tools.align.pairs import warp
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.mosaic import normalise, pack, sites_yx
 from ispw_tools.isp.shading import GainMap, Shading

@@ -7,7 +7,7 @@ from torch import nn
 
 from ispw_tools.camera.records import Raw, Tags
 from ispw_tools.cli import main
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.colour import linear_srgb
 from ispw_tools.isp.orientation import upright

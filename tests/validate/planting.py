@@ -9,7 +9,7 @@ from PIL import Image
 from PIL.ExifTags import Base
 
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import read_picture, write_png
+from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.isp.colour import srgb_decode, srgb_quantise
 
 CFA_PATTERN = 33422

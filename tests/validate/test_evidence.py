@@ -9,7 +9,7 @@ import pytest
 
 from ispw_tools.crops.build import build_crops
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import read_picture, write_png
+from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
 from ispw_tools.validate.brackets import stops_between
 from ispw_tools.validate.evidence import Evidence, examine

@@ -8,7 +8,7 @@ import pytest
 from ispw_tools.crops.build import build_crops
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.dataset.folder import open_dataset
-from ispw_tools.dataset.png import read_picture, write_png
+from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.isp.sliders import Sliders
 from ispw_tools.night.frames import load_frames
 from ispw_tools.night.ingest import ingest_night

@@ -9,7 +9,7 @@ import pytest
 
 from ispw_tools.cli import main
 from ispw_tools.crops.build import build_crops
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import UsageError
 from ispw_tools.validate import verdict as module
 from ispw_tools.validate.evidence import examine

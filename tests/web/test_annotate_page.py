@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.isp.sliders import Sliders
 from ispw_tools.metrics import angular_error
 from ispw_tools.night.marks import Mark, assess, load_marks, load_sliders, save_mark, save_sliders

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.dataset.folder import open_dataset, writing
-from ispw_tools.dataset.png import write_png
+from ispw_tools.dataset.pictures import write_png
 
 
 def by_id(dataset):

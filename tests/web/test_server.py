@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from ispw_tools import build_crops
 from ispw_tools.cli import main
-from ispw_tools.dataset.png import read_picture
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.isp.orientation import upright
 from ispw_tools.isp.sliders import Sliders, finish
 from ispw_tools.night.frames import Frame

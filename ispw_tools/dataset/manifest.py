@@ -1,0 +1,98 @@
+"""A manifest's Parquet file."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ispw_tools.dataset.columns import table_of
+from ispw_tools.dataset.files import atomic_path
+from ispw_tools.dataset.schemas import schema_of
+from ispw_tools.errors import DatasetError
+from ispw_tools.progress import progress_bar
+
+_GROUP_ROWS = 8192
+_REPEATING = ["capture_id", "reason", "split", "target_source", "flow_path"]
+"""Dictionaries of the other columns, whose values hardly repeat, only cost time."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+
+    @property
+    def schema(self) -> pa.Schema:
+        return schema_of(self.path.stem)
+
+    def __len__(self) -> int:
+        with self.opened() as file:
+            return file.metadata.num_rows
+
+    @contextmanager
+    def opened(self, coded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+        """The file, whose `coded` columns are read as dictionaries."""
+        if not self.path.is_file():
+            raise DatasetError(
+                f"{self.path} is missing. Run the command that builds this dataset to its end."
+            )
+        try:
+            with pq.ParquetFile(self.path, pre_buffer=False, read_dictionary=coded) as file:
+                yield file
+        except (pa.ArrowInvalid, OSError) as error:
+            raise DatasetError(f"{self.path} is damaged ({error}). Build the dataset again.") from None
+
+    def batches(
+        self,
+        columns: Sequence[str] | None = None,
+        label: str = "",
+        progress: bool = False,
+        coded: Sequence[str] = (),
+    ) -> Iterator[pa.RecordBatch]:
+        """With `progress`, a pass that takes over a second shows a bar."""
+        with (
+            self.opened(coded) as file,
+            progress_bar(label, progress, total=file.metadata.num_rows, delay=1, leave=False) as bar,
+        ):
+            for batch in file.iter_batches(_GROUP_ROWS, columns=columns, use_threads=False):
+                yield batch
+                bar.update(len(batch))
+
+    def coded_batches(
+        self, columns: Sequence[str], label: str = "", progress: bool = False
+    ) -> Iterator[pa.RecordBatch]:
+        """Text that repeats comes as dictionaries, for `columns.coded`."""
+        return self.batches(columns, label, progress, [name for name in columns if name in _REPEATING])
+
+    def rows_at(
+        self, numbers: Iterable[int], columns: Sequence[str] | None = None
+    ) -> dict[int, dict[str, Any]]:
+        """A few rows, by number. Only the parts of the file that hold them are read."""
+        rows, held = {}, -1
+        with self.opened() as file:
+            starts = np.cumsum(
+                [0, *(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))]
+            )
+            for number in sorted(numbers):
+                if (group := int(starts.searchsorted(number, "right")) - 1) != held:
+                    held, table = group, file.read_row_group(group, columns)
+                rows[number] = table.slice(number - starts[group], 1).to_pylist()[0]
+        return rows
+
+    def write(self, tables: Iterable[pa.Table | pa.RecordBatch]) -> None:
+        # Measures and checksums hardly shrink, and no reader skips rows by their statistics.
+        texts = {f.name: "snappy" for f in self.schema if f.type == pa.string() and "sha256" not in f.name}
+        options = {"use_dictionary": _REPEATING, "compression": texts, "write_statistics": False}
+        with atomic_path(self.path) as partial, pq.ParquetWriter(partial, self.schema, **options) as writer:
+            for table in tables:
+                writer.write(table)
+
+    def write_rows(self, rows: Iterable[dict[str, Any]]) -> None:
+        remaining = iter(rows)
+        groups = iter(lambda: list(islice(remaining, _GROUP_ROWS)), [])
+        self.write(table_of(group, self.schema) for group in groups)
