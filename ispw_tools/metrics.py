@@ -6,7 +6,6 @@ pixel counts; a score over no pixels is NaN.
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cv2
@@ -25,12 +24,6 @@ MS_SSIM_MIN_SIDE = SSIM_WINDOW * 2 ** (len(_SCALE_WEIGHTS) - 1)
 
 # Pictures are scored a strip at a time, so that a whole frame needs little memory and stays in cache.
 _STRIP_PIXELS = 1 << 16
-
-_XYZ_FROM_SRGB = np.array(
-    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
-)
-_RELATIVE_XYZ_FROM_SRGB = _XYZ_FROM_SRGB / np.array([[0.95047], [1.0], [1.08883]])
-_LAB_FROM_ROOTS = np.array([[0, 116, 0, -16], [500, -500, 0, 0], [0, 200, -200, 0]], np.float64)
 
 
 def unit_range(picture: NDArray) -> Floats:
@@ -68,77 +61,23 @@ def ssim(
     return _similarity(prediction, target, mask, _C2 * 120 / 121 if sample_covariance else _C2)[0]
 
 
-def ms_ssim(prediction: NDArray, target: NDArray, valid: NDArray | None = None) -> float:
-    """Multi-scale SSIM (Wang et al. 2003): five scales by 2×2 averaging, for sides of 176 and more.
-
-    Each scale's term is a mean over channels, and counts as 0 if it is negative.
-    """
-    return ssim_and_ms_ssim(prediction, target, valid)[1]
-
-
 def ssim_and_ms_ssim(
     prediction: NDArray, target: NDArray, valid: NDArray | None = None
 ) -> tuple[float, float]:
-    """`ssim` and `ms_ssim`, for the cost of the second."""
+    """`ssim`, and multi-scale SSIM (Wang et al. 2003), whose first scale it is. Sides are 176 or more.
+
+    There are five scales, by 2×2 averaging. Each one's term is a mean over channels, and 0 if negative.
+    """
     mask = _checked_mask(prediction, target, valid)
     _require_side(target, MS_SSIM_MIN_SIDE, "MS-SSIM")
+    prediction, target = unit_range(prediction), unit_range(target)
     scales = [_similarity(prediction, target, mask, _C2)]
     for _ in _SCALE_WEIGHTS[1:]:
-        prediction, target = _halved(unit_range(prediction)), _halved(unit_range(target))
+        prediction, target = _halved(prediction), _halved(target)
         mask = None if mask is None else (_halved(mask.astype(np.float32)) >= 0.5).view(np.uint8)
         scales.append(_similarity(prediction, target, mask, _C2))
     terms = [structure for _, structure in scales[:-1]] + [scales[-1][0]]
     return scales[0][0], float(np.prod(np.maximum(terms, 0) ** np.array(_SCALE_WEIGHTS)))
-
-
-def delta_e2000(prediction: NDArray, target: NDArray, valid: NDArray | None = None) -> float:
-    """The mean CIEDE2000 difference of two (H, W, 3) sRGB pictures, under D65."""
-    mask = _checked_mask(prediction, target, valid)
-    total = _Mean()
-    for rows in _strips(target, overlap=0, pixels=_STRIP_PIXELS // 4):
-        differences = ciede2000(lab_from_srgb(prediction[rows]), lab_from_srgb(target[rows]))
-        total.add(differences, None if mask is None else mask[rows])
-    return total.value()
-
-
-def lab_from_srgb(srgb_encoded: NDArray) -> Floats:
-    """CIELAB of an (H, W, 3) picture. OpenCV's own conversion is a coarse table, so it is not used."""
-    if srgb_encoded.dtype == np.uint8:
-        srgb_linear = cv2.LUT(srgb_encoded, _LINEAR_FROM_8_BIT)
-    else:
-        srgb_linear = _decoded(unit_range(srgb_encoded))
-    xyz = cv2.transform(srgb_linear, _RELATIVE_XYZ_FROM_SRGB)
-    cube_roots = np.exp(np.log(np.maximum(xyz, 216 / 24389)) / 3)  # four times as fast as np.cbrt
-    roots = np.where(xyz > 216 / 24389, cube_roots, xyz * (841 / 108) + 4 / 29)
-    return cv2.transform(roots, _LAB_FROM_ROOTS)
-
-
-def ciede2000(lab_1: Floats, lab_2: Floats) -> Floats:
-    """The colour difference at each pixel of two (H, W, 3) CIELAB pictures (Sharma et al. 2005)."""
-    (l1, a1, b1), (l2, a2, b2) = cv2.split(lab_1), cv2.split(lab_2)
-    stretch = 1.5 - 0.5 * _vividness((cv2.magnitude(a1, b1) + cv2.magnitude(a2, b2)) / 2)
-    a1, a2 = a1 * stretch, a2 * stretch
-    c1, c2 = cv2.magnitude(a1, b1), cv2.magnitude(a2, b2)
-    # The signed angle from one hue to the other takes the short way round, with no special cases.
-    turn = _arctan2(a1 * b2 - a2 * b1, a1 * a2 + b1 * b2)
-    hue = _arctan2(b1, a1) + turn / 2
-    hue += np.float32(2 * math.pi) * (hue < 0)
-    chroma = (c1 + c2) / 2
-    hue_weight = (
-        1
-        - 0.17 * np.cos(hue - math.radians(30))
-        + 0.24 * np.cos(2 * hue)
-        + 0.32 * np.cos(3 * hue + math.radians(6))
-        - 0.20 * np.cos(4 * hue - math.radians(63))
-    )
-    off_grey = np.square((l1 + l2) / 2 - 50)
-    d_light = (l2 - l1) / (1 + 0.015 * off_grey / np.sqrt(20 + off_grey))
-    d_chroma = (c2 - c1) / (1 + 0.045 * chroma)
-    d_hue = 2 * np.sqrt(c1 * c2) * np.sin(turn / 2) / (1 + 0.015 * chroma * hue_weight)
-    # The limit keeps the exponential clear of denormal numbers, which are slow.
-    blueness = np.exp(-np.minimum(np.square((hue - math.radians(275)) / math.radians(25)), 20))
-    rotation = -2 * _vividness(chroma) * np.sin(math.radians(60) * blueness)
-    return np.sqrt(d_light * d_light + d_chroma * d_chroma + d_hue * (d_hue + rotation * d_chroma))
 
 
 def angular_error(estimate_rgb: ArrayLike, truth_rgb: ArrayLike) -> NDArray[np.float64]:
@@ -194,7 +133,10 @@ def _similarity(
     """
     similarity, structure = _Mean(), _Mean()
     inner = np.s_[_BORDER:-_BORDER, _BORDER:-_BORDER]
-    for rows in _strips(first, overlap=2 * _BORDER, pixels=_STRIP_PIXELS):
+    overlap = 2 * _BORDER
+    step = max(_STRIP_PIXELS // first.shape[1], 6 * overlap)
+    for top in range(0, len(first) - overlap, step):
+        rows = np.s_[top : top + step + overlap]
         x, y = unit_range(first[rows]), unit_range(second[rows])
         sum_level, sum_variance = _moments(cv2.addWeighted(x, 1, y, 1, -1), offset=1)
         difference_level, difference_variance = _moments(x - y, offset=0)
@@ -226,37 +168,9 @@ def _factor(of_sum: Floats, of_difference: Floats, constant: float) -> Floats:
     return np.divide(above, of_sum, out=above)
 
 
-def _strips(picture: NDArray, overlap: int, pixels: int) -> Iterator[slice]:
-    height, width = picture.shape[:2]
-    step = max(pixels // width, 6 * overlap, 1)
-    return (slice(top, top + step + overlap) for top in range(0, height - overlap, step))
-
-
 def _halved(picture: Floats) -> Floats:
     height, width = picture.shape[0] // 2, picture.shape[1] // 2
     return cv2.resize(picture[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
-
-
-def _vividness(chroma: Floats) -> Floats:
-    """√(C⁷ / (C⁷ + 25⁷))."""
-    ratio = np.maximum(chroma / 25, 1e-4)
-    seventh = np.square(ratio * ratio * ratio) * ratio
-    return np.sqrt(seventh / (seventh + 1))
-
-
-def _arctan2(y: Floats, x: Floats) -> Floats:
-    """`np.arctan2`, which has no vector form on most processors, in a third of its time."""
-    left = x < 0
-    angle = np.arctan(y / np.maximum(np.abs(x), 1e-20))
-    return np.where(left, np.copysign(np.float32(math.pi), y) - angle, angle)
-
-
-def _decoded(srgb_encoded: Floats) -> Floats:
-    curve = ((np.maximum(srgb_encoded, 0.04045) + 0.055) / 1.055) ** 2.4
-    return np.where(srgb_encoded > 0.04045, curve, srgb_encoded / 12.92)
-
-
-_LINEAR_FROM_8_BIT = _decoded(unit_range(np.arange(256, dtype=np.uint8)))
 
 
 def _checked_mask(prediction: NDArray, target: NDArray, valid: NDArray | None) -> NDArray[np.uint8] | None:

@@ -6,16 +6,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import convolve2d
-from skimage import color
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from ispw_tools import metrics
+from ispw_tools.benchmark.delta_e import mean_delta_e
 
 
 def pair(height, width, seed=0, noise=12.0, contrast=1.0, level=128):
     rng = np.random.default_rng(seed)
     scene = level + contrast * cv2.GaussianBlur(rng.normal(0, 300, (height, width, 3)), (0, 0), 2)
     return [p.clip(0, 255).astype(np.uint8) for p in (scene + rng.normal(3, noise, scene.shape), scene)]
+
+
+def ms_ssim(*pictures):
+    return metrics.ssim_and_ms_ssim(*pictures)[1]
 
 
 def reference_ssim(first, second, sample_covariance=False):
@@ -51,16 +55,14 @@ def test_masked_scores_over_several_strips():
     first[:150] //= 2
     valid = np.random.default_rng(2).random((300, 700)) < np.linspace(0, 1, 300)[:, None]
     expected = reference_ssim(first, second)[1][5:-5, 5:-5][valid[5:-5, 5:-5]].mean()
-    differences = color.deltaE_ciede2000(color.rgb2lab(first), color.rgb2lab(second))
 
     assert metrics.ssim(first, second, valid) == pytest.approx(expected, abs=1e-5)
     assert metrics.psnr(first, second, valid * np.uint8(255)) == pytest.approx(
         peak_signal_noise_ratio(second[valid], first[valid])
     )
-    assert metrics.delta_e2000(first, second, valid) == pytest.approx(differences[valid].mean(), abs=1e-3)
 
 
-@pytest.mark.parametrize("metric", [metrics.psnr, metrics.ssim, metrics.ms_ssim, metrics.delta_e2000])
+@pytest.mark.parametrize("metric", [metrics.psnr, metrics.ssim, ms_ssim, mean_delta_e])
 def test_the_type_of_a_picture_does_not_matter(metric):
     first, second = pair(176, 180)
     kept = first.copy()
@@ -72,11 +74,22 @@ def test_the_type_of_a_picture_does_not_matter(metric):
     assert (first == kept).all()
 
 
+@pytest.mark.parametrize("metric", [metrics.psnr, metrics.ssim, ms_ssim, mean_delta_e])
+def test_a_score_is_the_same_wherever_its_arrays_lie_in_memory(metric):
+    pictures, held, scores = np.float32(pair(177, 183)) / 255, [], set()
+    for offset in range(8):
+        # What is held on to moves the score's own arrays too.
+        held.append([np.empty(size, np.float32) for size in 16_000 + 4 * offset + np.arange(0, 400, 40)])
+        moved = np.empty(offset + pictures.size, np.float32)[offset:].reshape(pictures.shape)
+        moved[:] = pictures
+        scores.add(metric(*moved))
+    assert len(scores) == 1
+
+
 def test_equal_pictures():
     picture = pair(176, 176)[0]
     assert metrics.psnr(picture, picture) == math.inf
     assert metrics.ssim_and_ms_ssim(picture, picture) == pytest.approx((1, 1))
-    assert metrics.delta_e2000(picture, picture) == pytest.approx(0, abs=1e-6)
 
 
 def test_ms_ssim_against_the_textbook_formula():
@@ -96,21 +109,7 @@ def test_ms_ssim_against_the_textbook_formula():
         h, w = x.shape[0] // 2, x.shape[1] // 2
         x, y = (p[: 2 * h, : 2 * w].reshape(h, 2, w, 2, 3).mean((1, 3)) for p in (x, y))
 
-    assert metrics.ms_ssim(first, second) == pytest.approx(expected, abs=1e-5)
-
-
-def test_ciede2000_over_the_whole_gamut():
-    first, second = np.random.default_rng(0).integers(0, 256, (2, 100, 100, 3), np.uint8)
-    expected = color.deltaE_ciede2000(color.rgb2lab(first), color.rgb2lab(second))
-    found = metrics.ciede2000(metrics.lab_from_srgb(first), metrics.lab_from_srgb(second))
-    assert found == pytest.approx(expected, abs=2e-3)
-
-
-def test_ciede2000_of_a_colour_and_a_pure_grey():
-    grey, colour = np.float32([[[50, 0, 0]]]), np.float32([[[50, -1, 2]]])
-    assert metrics.ciede2000(grey, colour).item() == pytest.approx(
-        color.deltaE_ciede2000(grey, colour).item()
-    )
+    assert ms_ssim(first, second) == pytest.approx(expected, abs=1e-5)
 
 
 def test_angular_error():
@@ -129,6 +128,6 @@ def test_refuses_what_it_cannot_score():
     with pytest.raises(ValueError, match="shape"):
         metrics.psnr(first, second[1:])
     with pytest.raises(ValueError, match="176"):
-        metrics.ms_ssim(first, second)
+        ms_ssim(first, second)
     with pytest.raises(ValueError, match="int64"):
         metrics.ssim(first.astype(np.int64), second)

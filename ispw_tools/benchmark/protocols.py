@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ispw_tools import metrics
 from ispw_tools.align.pairs import align_pair, lands_inside, pair_flow, resize_flow, warp
+from ispw_tools.benchmark.delta_e import mean_delta_e
 from ispw_tools.errors import UsageError
 
 PSNR_LIMIT_DB = 100.0
@@ -127,5 +128,5 @@ def picture_scores(
     if "ssim" in wanted and (sample_covariance or "ssim" not in scores):
         scores["ssim"] = metrics.ssim(prediction, target, valid, sample_covariance=sample_covariance)
     if "delta_e" in wanted:
-        scores["delta_e"] = metrics.delta_e2000(prediction, target, valid)
+        scores["delta_e"] = mean_delta_e(prediction, target, valid)
     return {name: score for name, score in scores.items() if name in wanted}
