@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from ispw_tools.benchmark.compare import benchmark
+from ispw_tools.benchmark.compare import benchmark_dataset
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.dataset.pictures import encode_jpeg
 from ispw_tools.dataset.png import encode_png
@@ -62,7 +62,7 @@ def main(root: Path, count: int) -> None:
     print(f"scikit-image, {count:,} pairs on {workers.jobs} processes: {theirs_s:.1f} s")
     for label, metrics in (("PSNR and SSIM", ["psnr", "ssim"]), ("all six scores, with flow", None)):
         start = time.perf_counter()
-        scores = benchmark(root / "ds", predictions=root / "predictions", metrics=metrics).per_sample
+        scores = benchmark_dataset(root / "ds", predictions=root / "predictions", metrics=metrics).per_sample
         ours_s = time.perf_counter() - start
         print(f"benchmark, {label}: {ours_s:.1f} s; {theirs_s / ours_s:.2f}× as fast")
     expected = np.array([theirs[int(name)] for name in scores["name"].to_pylist()])

@@ -11,7 +11,7 @@ _HOMES = {
     "IspwError": "errors:IspwError",
     "NightDataset": "training.data:NightDataset",
     "annotate": "web.server:annotate",
-    "benchmark_dataset": "benchmark.compare:benchmark",
+    "benchmark_dataset": "benchmark.compare:benchmark_dataset",
     "build_crops": "crops.build:build_crops",
     "export_dataset": "curate.exporting:export",
     "export_marks": "night.marks_file:export_marks",
@@ -33,7 +33,7 @@ _HOMES = {
     "split_dataset": "curate.splitting:split_dataset",
     "to_lightroom": "night.editor:to_lightroom",
     "train": "training.loop:train",
-    "validate_dataset": "validate.verdict:validate",
+    "validate_dataset": "validate.verdict:validate_dataset",
     "verify_dataset": "curate.verifying:verify",
 }
 __all__ = list(_HOMES)

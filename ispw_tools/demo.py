@@ -15,7 +15,7 @@ from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
 from ispw_tools.simulate.scoring import score_crops
 from ispw_tools.validate.results import Verdict
-from ispw_tools.validate.verdict import validate
+from ispw_tools.validate.verdict import validate_dataset
 
 _MARKER = "ABOUT.txt"
 _ABOUT = "Made by `ispw-tools demo`. Every shot and mark here is simulated.\n"
@@ -66,6 +66,6 @@ def run_demo(
     say(f"Report: {night / 'report.html'}")
 
     say("4/4 validate, with a short training")
-    verdict = validate(crops.path, training="short", jobs=jobs)
+    verdict = validate_dataset(crops.path, training="short", jobs=jobs)
     say(f"{verdict.headline}\nReport: {verdict.report}")
     return Demo(crops, error_px, night, verdict)

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ispw_tools.benchmark.compare import benchmark
+from ispw_tools.benchmark.compare import benchmark_dataset
 from ispw_tools.crops.build import build_crops
 from ispw_tools.curate.verifying import verify
 from ispw_tools.dataset.folder import open_dataset
@@ -109,9 +109,9 @@ def test_benchmark_equals_the_local_pool_with_relative_paths(cluster, crops, tmp
             )
     with chdir(tmp_path):
         options = {"predictions": ["dim"], "baseline": True, "split": "train"}
-        local = benchmark("ds", out="local", jobs=1, **options)
+        local = benchmark_dataset("ds", out="local", jobs=1, **options)
         with losing_a_worker(cluster, "score_tasks") as address:
-            remote = benchmark("ds", out="remote", scheduler=address, **options)
+            remote = benchmark_dataset("ds", out="remote", scheduler=address, **options)
     assert remote.faults == []
     for ours, theirs in zip(remote.per_sample.to_pylist(), local.per_sample.to_pylist(), strict=True):
         # OpenCV rounds the colour difference by where an array lies in memory, in any two runs.

@@ -38,11 +38,11 @@ class PredictionError(IspwError):
     """No entry could be scored on every sample."""
 
 
-def benchmark(
+def benchmark_dataset(
     dataset: str | Path,
     *,
     predictions: Paths = (),
-    runs: Paths = (),
+    run: Paths = (),
     baseline: bool = False,
     split: str = "test",
     whole: bool = False,
@@ -53,7 +53,7 @@ def benchmark(
     device: str | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
-    progress: bool = False,
+    progress: bool = True,
 ) -> Results:
     """Score folders of predictions, runs and the classical baseline on one split.
 
@@ -66,7 +66,7 @@ def benchmark(
     wanted = set(metrics or conventions.metrics)
     if unknown := wanted - METRICS.keys():
         raise UsageError(f"There is no metric {min(unknown)}. Choose from {', '.join(METRICS)}.")
-    folders, trained = named(predictions), named(runs)
+    folders, trained = named(predictions), named(run)
     _check_names([name for name, _ in folders + trained] + [BASELINE] * baseline)
     opened = open_dataset(dataset)
     papers = published_scores(published or opened.info.get("imported", {}).get("layout", ""), bool(published))

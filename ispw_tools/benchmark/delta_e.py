@@ -24,8 +24,10 @@ _TOE, _TOE_SLOPE = 216 / 24389, 841 / 108
 
 # Sharma's T is the sum of weight · cos(n · hue + phase), which is P(cos hue) + sin hue · Q(cos hue).
 _WEIGHTS, _PHASES = np.array([1, -0.17, 0.24, 0.32, -0.20]), np.radians([0, -30, 0, 6, -63])
-_P = Chebyshev(_WEIGHTS * np.cos(_PHASES)).convert(kind=Polynomial).coef.tolist()
-_Q = Chebyshev(-_WEIGHTS * np.sin(_PHASES) / [1, 1, 2, 3, 4]).deriv().convert(kind=Polynomial).coef.tolist()
+_P: list = Chebyshev(_WEIGHTS * np.cos(_PHASES)).convert(kind=Polynomial).coef.tolist()
+_Q: list = (
+    Chebyshev(-_WEIGHTS * np.sin(_PHASES) / [1, 1, 2, 3, 4]).deriv().convert(kind=Polynomial).coef.tolist()
+)
 
 _BLUE = math.radians(275)
 _BLUE_FALLOFF = [-term / math.radians(25) ** 2 for term in (0, 1, 1 / 12, 1 / 90, 1 / 560)]

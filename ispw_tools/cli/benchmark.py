@@ -65,13 +65,13 @@ def benchmark_command(
       ispw-tools benchmark zrr --predictions results/
       ispw-tools benchmark ds --run Ours=run --run lite-run --baseline
     """
-    from ispw_tools.benchmark.compare import benchmark
+    from ispw_tools.benchmark.compare import benchmark_dataset
     from ispw_tools.benchmark.tables import as_latex, as_markdown, as_text
 
-    results = benchmark(
+    results = benchmark_dataset(
         dataset,
         predictions=predictions or (),
-        runs=run or (),
+        run=run or (),
         baseline=baseline,
         split=split,
         whole=whole,

@@ -35,6 +35,6 @@ def validate(
     """
     from ispw_tools.validate import verdict
 
-    found = verdict.validate(dataset, training=training, report=report, jobs=jobs, progress=True)
+    found = verdict.validate_dataset(dataset, training=training, report=report, jobs=jobs, progress=True)
     typer.echo(json.dumps(found.to_dict(), indent=2) if as_json else found)
     raise typer.Exit(0 if found.sound else 1)

@@ -30,13 +30,13 @@ _LITTLE_WORK = 200
 """Fewer crops than this are read before worker processes could have started."""
 
 
-def validate(
+def validate_dataset(
     dataset: str | Path,
     *,
     training: Training = "full",
     report: str | Path | None = None,
     jobs: int | None = None,
-    progress: bool = False,
+    progress: bool = True,
 ) -> Verdict:
     """Say whether a crop, night or imported dataset can be learned from, and what is wrong with it.
 

@@ -10,7 +10,7 @@ import pytest
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from ispw_tools import metrics
-from ispw_tools.benchmark.compare import PredictionError, benchmark
+from ispw_tools.benchmark.compare import PredictionError, benchmark_dataset
 from ispw_tools.cli import main
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.curate.splitting import split_dataset
@@ -56,7 +56,7 @@ def test_the_command_agrees_with_scikit_image_and_needs_no_torch(shoot, tmp_path
 
 
 def test_alignment_takes_out_the_shift_and_leaves_the_noise(shoot):
-    results = benchmark(shoot / "ds", predictions=[shoot / "perfect", shoot / "noisy"])
+    results = benchmark_dataset(shoot / "ds", predictions=[shoot / "perfect", shoot / "noisy"])
 
     perfect, noisy = means(results, 0), means(results, 1)
     assert perfect["psnr"] < 23
@@ -70,15 +70,15 @@ def test_alignment_takes_out_the_shift_and_leaves_the_noise(shoot):
 
 
 def test_the_baseline_recovers_a_linear_camera_without_metadata(shoot):
-    assert means(benchmark(shoot / "ds", baseline=True))["psnr_aligned"] > 33
+    assert means(benchmark_dataset(shoot / "ds", baseline=True))["psnr_aligned"] > 33
 
 
 def test_the_pynet_protocol_keeps_unrounded_values(shoot, tmp_path):
     for path in (shoot / "source/test/srgb").iterdir():
         write_png(tmp_path / path.name, np.maximum(read_picture(path) * np.uint16(257), 100) - 100)
 
-    unrounded = benchmark(shoot / "ds", predictions=tmp_path, protocol="pynet")
-    rounded = benchmark(shoot / "ds", predictions=tmp_path, protocol="liteispnet")
+    unrounded = benchmark_dataset(shoot / "ds", predictions=tmp_path, protocol="pynet")
+    rounded = benchmark_dataset(shoot / "ds", predictions=tmp_path, protocol="liteispnet")
 
     assert means(unrounded) == pytest.approx({"psnr": 20 * np.log10(655.35), "ms_ssim": 1}, abs=0.01)
     assert means(rounded)["psnr"] == 100
@@ -86,7 +86,7 @@ def test_the_pynet_protocol_keeps_unrounded_values(shoot, tmp_path):
 
 
 def test_the_liteispnet_protocol_counts_blackened_pixels(shoot):
-    found = means(benchmark(shoot / "ds", predictions=shoot / "noisy", protocol="liteispnet"))
+    found = means(benchmark_dataset(shoot / "ds", predictions=shoot / "noisy", protocol="liteispnet"))
 
     expected = []
     for (noisy, _), (perfect, _) in zip(pairs_of(shoot, "noisy"), pairs_of(shoot, "perfect"), strict=True):
@@ -105,7 +105,9 @@ def test_any_picture_suffix_serves(shoot, tmp_path):
         cv2.imwrite(str(tmp_path / f"{path.stem}{suffix}"), forms.get(suffix, bgr))
     (tmp_path / "c0_0.txt").write_text("not a picture")
 
-    results = benchmark(shoot / "ds", predictions={"a": tmp_path, "b": shoot / "noisy"}, metrics=["psnr"])
+    results = benchmark_dataset(
+        shoot / "ds", predictions={"a": tmp_path, "b": shoot / "noisy"}, metrics=["psnr"]
+    )
 
     assert means(results, 0) == pytest.approx(means(results, 1))
 
@@ -123,13 +125,13 @@ def test_any_picture_suffix_serves(shoot, tmp_path):
 def test_a_bad_prediction_is_named_and_gives_no_mean(shoot, tmp_path, spoil, message):
     spoil(shutil.copytree(shoot / "noisy", tmp_path / "bad") / "c1_1.png")
     with pytest.raises(PredictionError, match=message):
-        benchmark(shoot / "ds", predictions=tmp_path / "bad", metrics=["psnr"])
+        benchmark_dataset(shoot / "ds", predictions=tmp_path / "bad", metrics=["psnr"])
 
 
 def test_a_folder_of_other_names_gets_one_message(shoot, tmp_path):
     write_png(tmp_path / "0.png", scene(0))
     with pytest.raises(PredictionError, match=r"All 6 predictions are missing .* as in c0_0.png.$"):
-        benchmark(shoot / "ds", predictions=tmp_path)
+        benchmark_dataset(shoot / "ds", predictions=tmp_path)
 
 
 def test_sound_entries_are_still_scored(shoot, tmp_path, capsys):
@@ -157,13 +159,13 @@ def test_sound_entries_are_still_scored(shoot, tmp_path, capsys):
 )
 def test_wrong_calls(shoot, options, message):
     with pytest.raises(UsageError, match=message):
-        benchmark(shoot / "ds", **{"baseline": True} | options)
+        benchmark_dataset(shoot / "ds", **{"baseline": True} | options)
 
 
 def test_other_files_are_never_overwritten(shoot, tmp_path):
     (tmp_path / "table.tex").write_text("a paper's own")
     with pytest.raises(UsageError, match="not empty"):
-        benchmark(shoot / "ds", baseline=True, out=tmp_path)
+        benchmark_dataset(shoot / "ds", baseline=True, out=tmp_path)
     assert (tmp_path / "table.tex").read_text() == "a paper's own"
 
 
@@ -173,7 +175,7 @@ def test_zrr_has_published_scores_and_no_captures(tmp_path):
         write_png(tmp_path / f"zrr/test/canon/{n}.png", scene(n, 64))
     import_dataset("zrr", tmp_path / "zrr", tmp_path / "ds")
 
-    results = benchmark(tmp_path / "ds", baseline=True)
+    results = benchmark_dataset(tmp_path / "ds", baseline=True)
 
     assert results.captures is None
     assert "resampling crops" in results.statement
@@ -181,7 +183,7 @@ def test_zrr_has_published_scores_and_no_captures(tmp_path):
     assert results.published[0].scores["LiteISPNet"]["psnr_aligned"] == 23.81
     (tmp_path / "zrr").rename(tmp_path / "moved")
     with pytest.raises(DatasetError, match="relink"):
-        benchmark(tmp_path / "ds", baseline=True)
+        benchmark_dataset(tmp_path / "ds", baseline=True)
 
 
 def test_whole_frames_are_scored_under_their_masks(tmp_path):
@@ -198,14 +200,14 @@ def test_whole_frames_are_scored_under_their_masks(tmp_path):
         dataset.write_rows("captures", [place | camera])
     write_png(tmp_path / "out/a.png", seen ^ 1)
 
-    results = benchmark(tmp_path / "ds", predictions=tmp_path / "out", baseline=True, whole=True)
+    results = benchmark_dataset(tmp_path / "ds", predictions=tmp_path / "out", baseline=True, whole=True)
 
     assert means(results)["psnr"] == pytest.approx(20 * np.log10(255))
     assert means(results, 1)["psnr_aligned"] > 33
     assert results.entries[0].scores["psnr"].low is None
     dataset.decisions.record("review", {"a": False})
     with pytest.raises(UsageError, match="nothing in the split"):
-        benchmark(tmp_path / "ds", baseline=True, whole=True)
+        benchmark_dataset(tmp_path / "ds", baseline=True, whole=True)
 
 
 @pytest.fixture
@@ -226,7 +228,7 @@ def test_angular_errors(cubes, tmp_path):
     table = tmp_path / "white.csv"
     table.write_text("\n".join(["image,r,g,b", *(f"{name}.PNG,2,2,2" for name in cubes)]))
 
-    results = benchmark(tmp_path / "ds", predictions=table, baseline=True)
+    results = benchmark_dataset(tmp_path / "ds", predictions=table, baseline=True)
 
     errors = metrics.angular_error([1, 1, 1], list(cubes.values()))
     assert results.entries[0].angular == pytest.approx(metrics.angular_statistics(errors))
@@ -234,10 +236,10 @@ def test_angular_errors(cubes, tmp_path):
     dataset = open_dataset(tmp_path / "ds")
     *fresh, stale = dataset.rows("labels")
     dataset.write_rows("labels", [*fresh, stale | {"target_stale": True}])
-    assert "stale: 1" in benchmark(tmp_path / "ds", predictions=table).statement
+    assert "stale: 1" in benchmark_dataset(tmp_path / "ds", predictions=table).statement
     table.write_text("image,r,g,b\n00_0,1,1,1")
     with pytest.raises(PredictionError, match="no row for 00_2"):
-        benchmark(tmp_path / "ds", predictions=table)
+        benchmark_dataset(tmp_path / "ds", predictions=table)
 
 
 def test_night_frames_are_upright_and_the_baseline_ignores_their_label(tmp_path):
@@ -251,7 +253,7 @@ def test_night_frames_are_upright_and_the_baseline_ignores_their_label(tmp_path)
     dataset.write_rows("labels", [dataset.rows("labels")[0] | turned])
     write_png(tmp_path / "n/srgb/a.png", np.rot90(seen, -1))
 
-    found = means(benchmark(tmp_path / "ds", baseline=True, split="train"))
+    found = means(benchmark_dataset(tmp_path / "ds", baseline=True, split="train"))
 
     assert found["psnr"] == found["psnr_aligned"] > 28
     assert found["angular_error"] == pytest.approx(metrics.angular_error([0.5, 1, 0.7], [1, 1, 1]), abs=3)
@@ -263,8 +265,8 @@ def test_a_run_scores_as_its_saved_pictures_do(shoot, tmp_path):
     shoot = shutil.copytree(shoot / "ds", tmp_path / "ds").parent
     run = train(shoot / "ds", tmp_path / "run", "liteispnet", steps=2, settings={"batch": 1})
 
-    results = benchmark(shoot / "ds", runs=tmp_path / "run", metrics=["psnr"], out=tmp_path / "out")
-    saved = benchmark(shoot / "ds", predictions=tmp_path / "out/predictions/run", metrics=["psnr"])
+    results = benchmark_dataset(shoot / "ds", run=tmp_path / "run", metrics=["psnr"], out=tmp_path / "out")
+    saved = benchmark_dataset(shoot / "ds", predictions=tmp_path / "out/predictions/run", metrics=["psnr"])
 
     inputs = run.samples(shoot / "ds")
     direct = [metrics.psnr(run.predict(s), s["target"].permute(1, 2, 0).numpy()) for s in inputs]
@@ -275,8 +277,8 @@ def test_a_run_scores_as_its_saved_pictures_do(shoot, tmp_path):
     assert "GFLOPs" in (tmp_path / "out/table.md").read_text("utf-8")
     with pytest.raises(UsageError, match="would overwrite"):
         earlier = {"earlier": tmp_path / "out/predictions/run"}
-        benchmark(shoot / "ds", predictions=earlier, runs=tmp_path / "run", out=tmp_path / "out")
+        benchmark_dataset(shoot / "ds", predictions=earlier, run=tmp_path / "run", out=tmp_path / "out")
     assert "too high" not in results.statement
     (tmp_path / "test.txt").write_text("train/c0")
     split_dataset(shoot / "ds", lists={"test": tmp_path / "test.txt"})
-    assert "too high" in benchmark(shoot / "ds", runs=tmp_path / "run", metrics=["psnr"]).statement
+    assert "too high" in benchmark_dataset(shoot / "ds", run=tmp_path / "run", metrics=["psnr"]).statement

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ispw_tools.benchmark.baseline import classical_render, exposure_gain
-from ispw_tools.benchmark.compare import benchmark
+from ispw_tools.benchmark.compare import benchmark_dataset
 from ispw_tools.benchmark.entries import named
 from ispw_tools.benchmark.illuminants import read_illuminants
 from ispw_tools.benchmark.intervals import estimate
@@ -99,7 +99,7 @@ def test_bad_illuminants_are_refused(tmp_path, rows):
 @pytest.mark.usefixtures("in_process")
 def test_tables_and_page(shoot, tmp_path):
     name = r"<b>a_b|50% & \x"
-    results = benchmark(
+    results = benchmark_dataset(
         shoot / "ds", predictions={name: shoot / "noisy"}, baseline=True, published="nr2r", out=tmp_path
     )
     score = results.entries[1].scores["psnr_aligned"]

@@ -15,7 +15,7 @@ from ispw_tools.validate.brackets import stops_between
 from ispw_tools.validate.evidence import Evidence, examine
 from ispw_tools.validate.findings import find_faults
 from ispw_tools.validate.selection import select
-from ispw_tools.validate.verdict import validate
+from ispw_tools.validate.verdict import validate_dataset
 from tests.validate import planting as plant
 
 
@@ -50,7 +50,7 @@ def test_a_bare_crop_is_never_blamed(crops, trouble):
 def test_flat_targets_of_a_detailed_capture_are_not_its_own(crops):
     captures = plant.capture_ids(crops)[2:3]
     plant.change_pictures(crops, captures, "target_path", lambda target: np.full_like(target, 120))
-    assert validate(crops.root, training="none").faults == {"shuffled_pairs": captures}
+    assert validate_dataset(crops.root, training="none").faults == {"shuffled_pairs": captures}
 
 
 def test_a_bracket_proves_a_target_one_stop_out(tmp_path):
@@ -63,7 +63,9 @@ def test_a_bracket_proves_a_target_one_stop_out(tmp_path):
     ids = plant.capture_ids(open_dataset(tmp_path / "ds"))
 
     def named_by_brackets():
-        (finding,) = (f for f in validate(tmp_path / "ds", training="none").findings if "stray" in f.check)
+        (finding,) = (
+            f for f in validate_dataset(tmp_path / "ds", training="none").findings if "stray" in f.check
+        )
         return [case.shot.capture for case in finding.faults if "its bracket" in case.words]
 
     assert named_by_brackets() == ids[:2]

@@ -15,7 +15,7 @@ from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks import Mark, load_marks, save_mark, save_sliders
 from ispw_tools.night.marks_file import import_marks
 from ispw_tools.night.render import render_night
-from ispw_tools.validate.verdict import validate
+from ispw_tools.validate.verdict import validate_dataset
 from tests.validate import planting as plant
 
 IN_TARGETS = {
@@ -41,7 +41,7 @@ WHERE = pytest.mark.parametrize("where", [slice(1, 2), slice(None)], ids=["one",
 
 
 def faults(dataset):
-    return validate(dataset, training="none", jobs=1).faults
+    return validate_dataset(dataset, training="none", jobs=1).faults
 
 
 @WHERE
@@ -116,7 +116,7 @@ def test_two_exchanged_crops_are_named_among_sound_ones(crops):
     paths = [crops.file(row["target_path"]) for row in (first, last)]
     for path, picture in zip(paths[::-1], [read_picture(path) for path in paths], strict=True):
         write_png(path, picture)
-    (fault,) = validate(crops.root, training="none").to_dict()["faults"]
+    (fault,) = validate_dataset(crops.root, training="none").to_dict()["faults"]
     assert fault["check"] == "shuffled_pairs"
     assert [case["samples"] for case in fault["captures"]] == [[first["crop_id"], last["crop_id"]]]
 

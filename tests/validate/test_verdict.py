@@ -14,7 +14,7 @@ from ispw_tools.errors import UsageError
 from ispw_tools.validate import verdict as module
 from ispw_tools.validate.evidence import examine
 from ispw_tools.validate.selection import select
-from ispw_tools.validate.verdict import validate
+from ispw_tools.validate.verdict import validate_dataset
 from tests.validate import planting as plant
 
 
@@ -39,14 +39,14 @@ def test_sound_data_passes_however_little(request, kind, kept):
     dataset = request.getfixturevalue(kind)
     captures = plant.capture_ids(dataset)[kept]
     keep_only(dataset, captures)
-    verdict = validate(dataset.root, training="none", jobs=1)
+    verdict = validate_dataset(dataset.root, training="none", jobs=1)
     assert verdict.sound and verdict.captures == (len(captures), len(captures))
 
 
 def test_the_real_pairs_pass(real_data, tmp_path):
     pairs = real_data / "real-pairs"
     build_crops(pairs / "raw", pairs / "dslr", tmp_path / "ds", size=256, stride=256, jobs=1, progress=False)
-    verdict = validate(tmp_path / "ds", training="none")
+    verdict = validate_dataset(tmp_path / "ds", training="none")
     assert verdict.sound and verdict.captures == (4, 4)
 
 
@@ -55,7 +55,7 @@ def test_one_capture_can_be_learned_from(request, kind, monkeypatch):
     monkeypatch.setitem(module._STEPS, "full", 120 if kind == "night" else 10)
     dataset = request.getfixturevalue(kind)
     keep_only(dataset, plant.capture_ids(dataset)[2:3])
-    verdict = validate(dataset.root)
+    verdict = validate_dataset(dataset.root)
     assert verdict.learning.learned and not verdict.learning.held_out
     assert verdict.headline == "This dataset is sound, and can be learned from."
 
@@ -69,19 +69,19 @@ def test_nothing_is_learned_from_targets_of_noise(crops, training, learned):
         "target_path",
         lambda old: rng.integers(256, size=old.shape, dtype=np.uint8),
     )
-    verdict = validate(crops.root, training=training)
+    verdict = validate_dataset(crops.root, training=training)
     assert verdict.learning.learned is learned and not verdict.sound
 
 
 def test_frames_without_targets_are_scored_on_their_lights(night):
     plant.change_column(night, plant.capture_ids(night), "target_path", lambda path: None)
-    verdict = validate(night.root, training="short", jobs=1)
+    verdict = validate_dataset(night.root, training="short", jobs=1)
     assert verdict.sound and [score.name for score in verdict.learning.scores] == ["illuminant error"]
 
 
 def test_a_training_that_runs_out_of_time_is_no_fault(crops, monkeypatch):
     monkeypatch.setattr(module, "_TRAINING_END_S", 0)
-    verdict = validate(crops.root)
+    verdict = validate_dataset(crops.root)
     assert verdict.sound and verdict.learning.learned is None and "untested" in verdict.headline
 
 
@@ -108,7 +108,7 @@ def test_damaged_files_are_named_and_the_rest_is_checked(crops):
     crops.file(second["target_path"]).write_bytes(b"not a picture")
     write_png(crops.file(third["target_path"]), np.zeros((10, 10), np.uint8))
     plant.change_pictures(crops, ids[3:], "target_path", plant.swapped)
-    assert validate(crops.root, training="none").faults == {
+    assert validate_dataset(crops.root, training="none").faults == {
         "unreadable": ids[:3],
         "swapped_red_blue": ids[3:],
     }
@@ -120,7 +120,7 @@ def test_damaged_files_are_named_and_the_rest_is_checked(crops):
 def test_blank_pictures_are_a_fault(crops, column, value):
     captures = plant.capture_ids(crops)[:1]
     plant.change_pictures(crops, captures, column, lambda picture: np.full_like(picture, value))
-    assert set(map(tuple, validate(crops.root, training="none").faults.values())) == {tuple(captures)}
+    assert set(map(tuple, validate_dataset(crops.root, training="none").faults.values())) == {tuple(captures)}
 
 
 def test_command_prints_words_or_json_and_escapes_names(crops, capsys, tmp_path):
@@ -144,19 +144,19 @@ def test_command_prints_words_or_json_and_escapes_names(crops, capsys, tmp_path)
 
 def test_wrong_calls(crops, night, tmp_path):
     with pytest.raises(UsageError, match=r"ends in \.html"):
-        validate(crops.root, report=crops.root / "dataset.json")
+        validate_dataset(crops.root, report=crops.root / "dataset.json")
     crops.write_rows("crops", [])
     with pytest.raises(UsageError, match="no kept crops"):
-        validate(crops.root)
+        validate_dataset(crops.root)
     night.manifest_path("labels").unlink()
     with pytest.raises(UsageError, match="night render"):
-        validate(night.root)
+        validate_dataset(night.root)
 
 
 def test_the_checks_need_no_camera_library_and_no_torch(sound_crops, sound_night, tmp_path):
     script = (
         "import sys; sys.modules.update(rawpy=None, exifread=None, torch=None)\n"
-        "from ispw_tools.validate.verdict import validate\n"
-        "for path in sys.argv[2:]: assert validate(path, training='none', report=sys.argv[1], jobs=1).sound"
+        "from ispw_tools.validate.verdict import validate_dataset\n"
+        "for path in sys.argv[2:]: assert validate_dataset(path, training='none', report=sys.argv[1], jobs=1).sound"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "v.html", sound_crops, sound_night], check=True)
