@@ -28,7 +28,7 @@ from ispw_tools.jobs import Workers
 from ispw_tools.metrics import psnr, ssim
 from ispw_tools.rendering import packed_sample
 from ispw_tools.simulate.rig import RigCapture, RigShoot, write_rig_shoot
-from ispw_tools.training.data import CropDataset
+from ispw_tools.training.crops import CropDataset
 from ispw_tools.training.loop import train
 
 SIDE, SPACING = 320, 640
@@ -72,7 +72,7 @@ def trial(work: Path, steps: int, truths: list[Path], job: tuple[str, int]) -> n
     crops = CropDataset(work / name, split=None, cache=work / "cache")
     few = copy(crops)
     few.rows = crops.rows[:2]  # for the run's own page, which plays no part here
-    options = {"settings": {"align": "none"}, "steps": steps, "seed": seed, "validation": few, "workers": 0}
+    options = {"settings": {"align": "none"}, "steps": steps, "seed": seed, "validation": few, "jobs": 0}
     run = train(crops, work / f"run-{name}-{seed}", "ispw", progress=False, **options)
     for path in truths:
         for raw, coords, as_shot, target, seen in zip(*np.load(path).values(), strict=True):

@@ -14,7 +14,7 @@ import torch
 
 from ispw_tools.crops.build import build_crops
 from ispw_tools.simulate.rig import BLACK_DN, WHITE_DN, write_rig_shoot
-from ispw_tools.training.data import CropDataset
+from ispw_tools.training.crops import CropDataset
 
 
 def plain_sample(root: Path, row: dict) -> dict:

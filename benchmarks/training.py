@@ -25,9 +25,10 @@ from ispw_tools.rendering import render_frame
 from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.simulate.rig import write_rig_shoot
 from ispw_tools.training.batches import Batches
+from ispw_tools.training.checkpoints import History
 from ispw_tools.training.machine import Machine, choose_machine
 from ispw_tools.training.recipes import Design, design_of
-from ispw_tools.training.runs import History, Run, open_samples
+from ispw_tools.training.runs import Run, open_samples
 from ispw_tools.training.steps import Stepper
 
 PHASES = [
@@ -65,7 +66,7 @@ def samples_a_second(root: Path, design: Design, phase: str, machine: Machine, s
     torch.compiler.reset()
     stepper = Stepper(placed_model(design, machine), phase, machine, design.recipe.beta2)
     batches = Batches(open_samples(design, root / design.kind, None), design, phase, seed=0)
-    warm_up = 5 + 2 * machine.workers  # until the batches that were made during compilation are used up
+    warm_up = 5 + 2 * machine.jobs  # until the batches that were made during compilation are used up
     for step, batch in enumerate(batches.load(range(warm_up + steps), machine), 1):
         stepper.step(batch, design.recipe.rate / 10)
         if step == warm_up:

@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "CropDataset": "training.data:CropDataset",
+    "CropDataset": "training.crops:CropDataset",
     "IspwError": "errors:IspwError",
-    "NightDataset": "training.data:NightDataset",
+    "NightDataset": "training.frames:NightDataset",
     "annotate": "web.server:annotate",
     "benchmark_dataset": "benchmark.compare:benchmark_dataset",
     "build_crops": "crops.build:build_crops",
@@ -27,7 +27,7 @@ _HOMES = {
     "relink": "curate.importing:relink",
     "render_night": "night.render:render_night",
     "render_raws": "rendering:render_raws",
-    "report_dataset": "curate.reporting:report",
+    "report_dataset": "curate.reporting:report_dataset",
     "review": "web.server:review",
     "run_demo": "demo:run_demo",
     "split_dataset": "curate.splitting:split_dataset",

@@ -16,11 +16,11 @@ from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.mosaic import normalise
 from ispw_tools.isp.orientation import upright
 from ispw_tools.night.denoise import denoise_raw
-from ispw_tools.training.data import Sample
+from ispw_tools.progress import progress_bar
 from ispw_tools.training.inputs import Sensor, as_shot_gains, coordinates
 from ispw_tools.training.machine import memory_explained
-from ispw_tools.training.progress import progress_bar
 from ispw_tools.training.runs import Run, load_run
+from ispw_tools.training.samples import Sample
 from ispw_tools.training.tiles import to_8_bits
 
 _NO_DEFAULTS = MosaicDefaults()
@@ -52,7 +52,7 @@ def render_raws(
     rendered = Rendered([], [])
     jobs = _destinations([Path(raw) for raw in raws], Path(out), overwrite)
     layout = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}]"
-    with progress_bar(len(jobs), progress, desc="Rendering", bar_format=layout) as bar:
+    with progress_bar("Rendering", progress, total=len(jobs), bar_format=layout) as bar:
         for done, (source, picture) in enumerate(jobs.items(), 1):
             try:
                 with memory_explained("Close other programs, or render with --device cpu."):

@@ -18,9 +18,10 @@ from ispw_tools.benchmark.scoring import Answer
 from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import SourceError, UsageError
-from ispw_tools.training import data
+from ispw_tools.training.checkpoints import read_description
 from ispw_tools.training.machine import memory_explained
-from ispw_tools.training.runs import Run, load_run, read_description
+from ispw_tools.training.runs import Run, load_run
+from ispw_tools.training.samples import Sample as Inputs
 
 
 def run_entries(
@@ -106,7 +107,7 @@ def _trained_on_other_split(run: Run, dataset: DatasetFolder) -> bool:
         return True
 
 
-def _predict(run: Run, given: data.Sample, sample: Sample) -> tuple[NDArray | None, NDArray | None]:
+def _predict(run: Run, given: Inputs, sample: Sample) -> tuple[NDArray | None, NDArray | None]:
     """The picture and the illuminant, where the run gives them and the sample has them to compare with."""
     picture = run.predict(given) if sample.target and run.renders else None
     light = run.illuminant(given["raw"]) if sample.row.get("illuminant") and run.finds_illuminants else None

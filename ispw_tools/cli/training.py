@@ -53,7 +53,7 @@ def train_command(
     if malformed := [setting for setting in settings or [] if "=" not in setting]:
         raise UsageError(f"--set {malformed[0]} has no value. Write NAME=VALUE, such as --set batch=8.")
     from ispw_tools.training.loop import train
-    from ispw_tools.training.progress import summary
+    from ispw_tools.training.report import summary
 
     run = train(
         dataset,
@@ -67,7 +67,7 @@ def train_command(
         device=device,
         mixed=mixed,
         compile=compile,
-        workers=jobs,
+        jobs=jobs,
     )
     if os.environ.get("RANK", "0") == "0":
         say(summary(run))

@@ -17,10 +17,12 @@ from ispw_tools.align.pairs import align_pair, pair_flow
 from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.isp.mosaic import pack, unpack
 from ispw_tools.models.base import Batch
-from ispw_tools.training.data import Arrays, CropDataset, NightDataset, Samples
+from ispw_tools.training.crops import CropDataset
+from ispw_tools.training.frames import NightDataset
 from ispw_tools.training.inputs import shrunk
 from ispw_tools.training.machine import Machine
 from ispw_tools.training.recipes import Design
+from ispw_tools.training.samples import Arrays, Samples
 
 
 def flow_between(reference: Tensor, other: Tensor) -> Tensor:
@@ -55,9 +57,9 @@ class Batches(Dataset[Batch | IspwError]):
             self,
             batch_size=None,
             sampler=steps,
-            num_workers=machine.workers,
+            num_workers=machine.jobs,
             pin_memory=machine.device.type == "cuda",
-            multiprocessing_context="spawn" if machine.workers else None,
+            multiprocessing_context="spawn" if machine.jobs else None,
             worker_init_fn=_start_loader,
         ):
             if isinstance(batch, IspwError):

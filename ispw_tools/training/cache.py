@@ -1,5 +1,7 @@
 """Decoded pictures kept on disk, so that each is decoded once however many epochs and workers read it."""
 
+import json
+import mmap
 import os
 import shutil
 import tempfile
@@ -11,8 +13,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.dataset.files import atomic_path, fingerprint
-from ispw_tools.dataset.pictures import read_picture
+from ispw_tools.dataset.files import atomic_path, checksum
+
+_HEADER_BYTES = 64
+"""Of JSON: the type and the shape. Opening a .npy file takes longer than reading a crop from it."""
 
 
 class PictureCache:
@@ -29,40 +33,32 @@ class PictureCache:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self._reserve = shutil.disk_usage(folder).free // 2
-        self._layouts: dict[tuple, tuple[str, np.dtype, tuple[int, ...], int]] = {}
-
-    def picture(self, path: Path) -> NDArray:
-        """A picture file, read-only, with its channels first if it has any."""
-        return self.derived(path, None, lambda: channels_first(read_picture(path)))
 
     def derived(self, path: Path, recipe: object, make: Callable[[], NDArray]) -> NDArray:
-        """What `make` computes from a file. `recipe` is hashable and names everything else that it uses."""
-        with suppress(OSError):  # `make` reports a missing file, and a cache in trouble costs only time
+        """What `make` computes from a file, read-only. The `repr` of `recipe` names all else that it uses."""
+        try:
             status = path.stat()
-            key = (str(path), status.st_size, status.st_mtime_ns, recipe)
-            if key in self._layouts:  # parsing the header again would take longer than reading a crop
-                name, dtype, shape, offset = self._layouts[key]
-                return np.asarray(np.memmap(name, dtype, "r", offset, shape))
-            stored = self.folder / f"{fingerprint(key)}.npy"
-            if not stored.exists():
-                return self._store(stored, np.ascontiguousarray(make()))
-            with suppress(ValueError, EOFError):  # cut short by a power failure
-                found = np.load(stored, mmap_mode="r")
-                self._layouts[key] = (str(stored), found.dtype, found.shape, found.offset)
-                return np.asarray(found)
-        return make()
-
-    def _store(self, path: Path, array: NDArray) -> NDArray:
-        with suppress(OSError):
-            if shutil.disk_usage(self.folder).free > self._reserve:
-                with atomic_path(path) as partial, partial.open("wb") as file:
-                    np.save(file, array)
+        except OSError:
+            return make()  # which says what is wrong with the file
+        stored = self.folder / checksum(
+            repr((str(path), status.st_size, status.st_mtime_ns, recipe)).encode()
+        )
+        with suppress(OSError, ValueError):  # not there yet, or cut short by a power failure
+            return _mapped(stored)
+        array = np.ascontiguousarray(make())
+        with suppress(OSError):  # a cache in trouble costs only time
+            if shutil.disk_usage(self.folder).free - array.nbytes > self._reserve:
+                with atomic_path(stored) as partial, partial.open("wb") as file:
+                    file.write(json.dumps([array.dtype.str, array.shape]).encode().ljust(_HEADER_BYTES))
+                    file.write(array.data)
         return array
 
 
-def channels_first(picture: NDArray) -> NDArray:
-    """An (H, W, C) picture as contiguous (C, H, W); an (H, W) one as it is."""
-    return np.ascontiguousarray(picture.transpose(2, 0, 1)) if picture.ndim == 3 else picture
+def _mapped(path: Path) -> NDArray:
+    with path.open("rb", buffering=0) as file:
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    dtype, shape = json.loads(content[:_HEADER_BYTES])
+    return np.frombuffer(content, dtype, offset=_HEADER_BYTES).reshape(shape)
 
 
 def _remove(folder: Path, owner: int) -> None:

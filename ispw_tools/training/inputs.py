@@ -1,7 +1,9 @@
 """From sensor values to what the networks read. Datasets and whole frames both go through here."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -45,6 +47,12 @@ class Sensor:
         return rgb[y - top : y - top + height, x - left : x - left + width]
 
 
+@lru_cache(maxsize=1024)
+def stored_shading(text: str | None) -> Shading | None:
+    """The gains in a manifest's `shading` column."""
+    return Shading.from_dict(json.loads(text)) if text else None
+
+
 def as_shot_gains(neutral: Sequence[float] | None, brightness: float | None) -> Floats:
     """4×1×1 gains that take out what a crop cannot tell of its frame's light; 1 for what is unknown.
 
@@ -67,4 +75,9 @@ def coordinates(box: Sequence[int], frame_size: Sequence[int], step: int = 2) ->
 
 def shrunk(planes: NDArray, size: tuple[int, int]) -> NDArray:
     """(C, H, W) planes averaged down to a (width, height)."""
+    interleaved = planes.transpose(1, 2, 0)
+    if len(planes) > 1 and interleaved.strides[2] == planes.itemsize:  # parting them costs more than the rest
+        return np.ascontiguousarray(
+            cv2.resize(interleaved, size, interpolation=cv2.INTER_AREA).transpose(2, 0, 1)
+        )
     return np.stack([cv2.resize(plane, size, interpolation=cv2.INTER_AREA) for plane in planes])

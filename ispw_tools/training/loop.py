@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +15,26 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from ispw_tools.errors import IspwError, UsageError
-from ispw_tools.models.base import IspModel
+from ispw_tools.errors import IspwError
+from ispw_tools.progress import progress_bar
 from ispw_tools.training.batches import Batches
 from ispw_tools.training.cache import PictureCache
-from ispw_tools.training.data import CropDataset, NightDataset, Samples
-from ispw_tools.training.machine import choose_machine, memory_explained, process_group
-from ispw_tools.training.progress import evaluate, progress_bar, write_report
-from ispw_tools.training.recipes import Design, design_of
-from ispw_tools.training.runs import (
+from ispw_tools.training.checkpoints import (
     WEIGHTS,
     History,
-    Run,
-    load_run,
     load_weights,
-    open_samples,
     read_description,
     read_tensors,
     save_weights,
     writing_run,
 )
+from ispw_tools.training.evaluation import evaluate
+from ispw_tools.training.machine import choose_machine, memory_explained, process_group
+from ispw_tools.training.planning import choose_samples, fitted, plan_steps
+from ispw_tools.training.recipes import design_of
+from ispw_tools.training.report import write_report
+from ispw_tools.training.runs import Run, load_run
+from ispw_tools.training.samples import Samples
 from ispw_tools.training.steps import MEMORY_REMEDY, Stepper
 
 CHECKPOINT_S = 300
@@ -59,7 +59,7 @@ def train(
     device: str | None = None,
     mixed: bool = True,
     compile: bool | None = None,
-    workers: int | None = None,
+    jobs: int | None = None,
     progress: bool = True,
 ) -> Run:
     """Train a model into the folder `out`, or go on from its last checkpoint, and return the run.
@@ -70,18 +70,18 @@ def train(
 
     `model` is ispw, cbunet, liteispnet or package.module:Class, and `size` tiny or paper. `settings` change
     the network and the recipe (docs/models.md). `steps` stretches or shrinks all phases to that total.
-    `init` is a run to take the first weights from. The other options change only the speed; `mixed`
-    precision applies on a GPU alone. Under torchrun every process makes the same call, and they share
-    each batch. torch's random generator is seeded.
+    `init` is a run to take the first weights from. The other options change only the speed: `mixed`
+    precision applies on a GPU alone, and `jobs` counts loader processes. Under torchrun every process
+    makes the same call, and they share each batch. torch's random generator is seeded.
     """
     out, design = Path(out), design_of(model, size, settings)
-    machine = choose_machine(device, mixed, compile, workers)
-    samples, validation = _open(dataset, validation, design)
-    design = _fitted(design, samples)
+    machine = choose_machine(device, mixed, compile, jobs)
+    samples, validation = choose_samples(dataset, validation, design)
+    design = fitted(design, samples)
     with process_group(machine) as (rank, processes), memory_explained(MEMORY_REMEDY), ExitStack() as held:
         torch.manual_seed(seed)
         network = design.build()
-        plan = _plan(design, network, samples, steps, processes)
+        plan = plan_steps(design, network, samples, steps, processes)
         description = {
             "model": model,
             "size": size,
@@ -123,67 +123,6 @@ def _meet(processes: int) -> None:
         dist.barrier()
 
 
-def _open(
-    dataset: str | Path | Samples, validation: Samples | None, design: Design
-) -> tuple[Samples, Samples | None]:
-    if not isinstance(dataset, Samples):
-        folder, dataset = dataset, open_samples(design, dataset, "train", cache=False)
-        if validation is None and dataset.splits["val"]:
-            validation = open_samples(design, folder, "val", cache=False)
-    for given in (dataset, validation or dataset):
-        if given.kind != design.kind:
-            raise UsageError(
-                f"{design.model} needs a {design.kind} dataset, not {given.folder.root}. Name another."
-            )
-    return dataset, validation
-
-
-def _fitted(design: Design, samples: Samples) -> Design:
-    """The design, less what these samples cannot give it, so that rendering does as training did."""
-    if not isinstance(samples, CropDataset):
-        needs = {"angular_loss": "illuminant", "colour_matrix": "srgb_from_camera"}
-        lacking = {
-            name: False for name, column in needs.items() if not all(row[column] for row in samples.rows)
-        }
-        return replace(design, network=replace(design.network, **lacking))
-    recipe = design.recipe
-    if recipe.shading and not samples.shading:
-        raise UsageError(
-            "The setting shading needs samples that have it. Use CropDataset(..., shading=True)."
-        )
-    window, as_shot = (
-        min(recipe.window, max(min(samples.size(0)) - 2, 16)),
-        recipe.as_shot and samples.knows_light,
-    )
-    return replace(design, recipe=replace(recipe, window=window, shading=samples.shading, as_shot=as_shot))
-
-
-def _plan(
-    design: Design, model: IspModel, samples: Samples, total: int | None, processes: int
-) -> dict[str, int]:
-    """The steps of each phase that has something to learn, and something to learn it from."""
-    recipe, lengths = design.recipe, {}
-    lacks_targets = isinstance(samples, NightDataset) and not samples.has_targets
-    for phase, length in recipe.phases.items():
-        if length and model.learners(phase) and (phase == "illuminant" or not lacks_targets):
-            batch = recipe.batch_of(phase)
-            if batch % processes:
-                raise UsageError(
-                    f"A batch of {batch} cannot be shared evenly by {processes} processes. Make --set batch "
-                    f"and --set joint_batch multiples of {processes}."
-                )
-            lengths[phase] = math.ceil(length * len(samples) / batch) if recipe.unit == "epochs" else length
-    if not lengths:
-        cause = "the dataset has no targets" if lacks_targets else "no phase has any steps"
-        raise UsageError(f"With these settings {design.model} has nothing to learn: {cause}. Change --set.")
-    if total is None:
-        return lengths
-    if total < len(lengths):
-        raise UsageError(f"{design.model} has {len(lengths)} phases, so --steps must be at least that.")
-    ends = np.cumsum([0, *lengths.values()]) / sum(lengths.values()) * (total - len(lengths))
-    return dict(zip(lengths, (np.diff(ends.round()) + 1).astype(int).tolist(), strict=True))
-
-
 @dataclass
 class _Training:
     run: Run
@@ -201,7 +140,9 @@ class _Training:
 
     def go(self, progress: bool) -> None:
         with (
-            progress_bar(self.total, progress, initial=self.run.history.step, unit="step") as self.bar,
+            progress_bar(
+                "Training", progress, total=self.total, initial=self.run.history.step, unit="step"
+            ) as self.bar,
             torch.backends.cudnn.flags(enabled=True, benchmark=True),
         ):
             first = 0
@@ -213,7 +154,7 @@ class _Training:
     def _phase(self, phase: str, first: int, steps: int) -> None:
         run, history, seed = self.run, self.run.history, self.description["seed"]
         recipe, machine, start = run.design.recipe, run.machine, run.history.step - first
-        self.bar.set_description(phase)
+        self.bar.set_description(f"Training, {phase} phase", refresh=False)
         stepper = Stepper(run.model.train(), phase, machine, recipe.beta2, self.processes)
         if start:
             stepper.restore(read_tensors(run.path, "optimiser")[0])

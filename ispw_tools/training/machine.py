@@ -22,7 +22,7 @@ class Machine:
     half: torch.dtype | None = None
     channels_last: bool = True
     compile: bool = False
-    workers: int = 0
+    jobs: int = 0
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
@@ -48,12 +48,12 @@ class Machine:
 
 
 def choose_machine(
-    device: str | None = None, mixed: bool = True, compile: bool | None = None, workers: int | None = None
+    device: str | None = None, mixed: bool = True, compile: bool | None = None, jobs: int | None = None
 ) -> Machine:
     """A GPU if there is one. Only there are mixed precision, compilation and loader processes the default."""
     name = device or ("cuda" if torch.cuda.is_available() else "cpu")
     if name == "cpu":
-        return Machine(torch.device("cpu"), compile=bool(compile), workers=workers or 0)
+        return Machine(torch.device("cpu"), compile=bool(compile), jobs=jobs or 0)
     count = torch.cuda.device_count()
     name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name
     if name not in [f"cuda:{index}" for index in range(count)]:
@@ -65,7 +65,7 @@ def choose_machine(
         torch.device(name),
         half if mixed else None,
         compile=find_spec("triton") is not None if compile is None else compile,
-        workers=min(max(cores // 2, 1), 8) if workers is None else workers,
+        jobs=min(max(cores // 2, 1), 8) if jobs is None else jobs,
     )
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from ispw_tools.dataset.files import file_checksum, fingerprint, write_atomic
+from ispw_tools.training.checkpoints import WEIGHTS
 from ispw_tools.training.inputs import Floats
-from ispw_tools.training.runs import WEIGHTS, Run, load_run
+from ispw_tools.training.runs import Run, load_run
 
 _TRIAL = np.full((8, 8, 3), 0.1, np.float32)
 

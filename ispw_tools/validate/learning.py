@@ -13,9 +13,11 @@ from ispw_tools.benchmark.samples import Sample
 from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.errors import IspwError
 from ispw_tools.metrics import angular_error, psnr
-from ispw_tools.training.data import Arrays, CropDataset, NightDataset, Samples
+from ispw_tools.training.crops import CropDataset
+from ispw_tools.training.evaluation import Example, evaluate
+from ispw_tools.training.frames import NightDataset
 from ispw_tools.training.loop import train
-from ispw_tools.training.progress import Example, evaluate
+from ispw_tools.training.samples import Arrays, Samples
 from ispw_tools.validate.results import Learning, Score
 from ispw_tools.validate.selection import Shot
 
@@ -85,7 +87,7 @@ def learn(
                 steps=steps,
                 validation=_only(samples, taught[:1]),
                 device="cpu",
-                workers=0,
+                jobs=0,
                 progress=progress,
             )
             # A few captures may teach too little for new ones, which is no fault of the data.

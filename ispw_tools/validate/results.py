@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ispw_tools.validate.findings import Case, Finding
 
 if TYPE_CHECKING:
-    from ispw_tools.training.progress import Example
+    from ispw_tools.training.evaluation import Example
 
 _LISTED = 8
 

@@ -15,9 +15,10 @@ from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.mosaic import normalise, pack, sites_yx
 from ispw_tools.isp.shading import GainMap, Shading
-from ispw_tools.training import cache
+from ispw_tools.training import samples
 from ispw_tools.training.batches import Batches, raw_flow
-from ispw_tools.training.data import CropDataset, NightDataset
+from ispw_tools.training.crops import CropDataset
+from ispw_tools.training.frames import NightDataset
 from ispw_tools.training.recipes import design_of
 from tests.training.made import (
     BLACK_DN,
@@ -59,7 +60,7 @@ def test_spawned_workers_serve_the_same_samples_and_share_their_decoding(crops, 
     plain = next(iter(DataLoader(CropDataset(crops, None, cache=False), 6)))
     dataset = CropDataset(crops, None)
     (spawned,) = DataLoader(dataset, 6, num_workers=1, multiprocessing_context="spawn")
-    monkeypatch.setattr(cache, "read_picture", None)
+    monkeypatch.setattr(samples, "read_picture", None)
     for batch in (spawned, *DataLoader(dataset, 6), *DataLoader(dataset, 6)):
         assert all(torch.equal(batch[name], plain[name]) for name in ("raw", "target", "mask", "coords"))
 

@@ -18,10 +18,12 @@ from ispw_tools.isp.colour import gray_world
 from ispw_tools.metrics import angular_error, psnr
 from ispw_tools.training import loop, steps
 from ispw_tools.training.batches import Batches, flow_between
-from ispw_tools.training.data import CropDataset, NightDataset
+from ispw_tools.training.checkpoints import read_tensors
+from ispw_tools.training.crops import CropDataset
+from ispw_tools.training.frames import NightDataset
 from ispw_tools.training.loop import train
 from ispw_tools.training.recipes import Recipe, design_of
-from ispw_tools.training.runs import load_run, open_samples, read_tensors
+from ispw_tools.training.runs import load_run, open_samples
 from tests.training.made import Small, crop_dataset, night_dataset
 
 SMALL = "tests.training.made:Small"

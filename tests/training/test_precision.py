@@ -48,7 +48,7 @@ def test_mixed_precision_gives_the_losses_of_float32(crops, night, model, device
 @pytest.mark.parametrize("model", MODELS)
 def test_a_run_on_cuda_learns_and_predicts_the_same_on_a_cpu(crops, night, tmp_path, model):
     dataset = night if model == "cbunet" else crops
-    run = train(dataset, tmp_path, model, settings={"window": 32}, steps=300, workers=2, progress=False)
+    run = train(dataset, tmp_path, model, settings={"window": 32}, steps=300, jobs=2, progress=False)
     sample = run.samples(dataset, "train")[0]
     assert run.machine.device.type == "cuda"
     assert psnr(run.predict(sample), sample["target"].permute(1, 2, 0).numpy()) > 24

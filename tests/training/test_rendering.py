@@ -19,7 +19,7 @@ from ispw_tools.night.render import render_night
 from ispw_tools.rendering import packed_sample, render_frame, render_raws
 from ispw_tools.simulate.files import write_dng
 from ispw_tools.simulate.night import write_night_shoot
-from ispw_tools.training.data import NightDataset
+from ispw_tools.training.frames import NightDataset
 from ispw_tools.training.inputs import coordinates, shrunk
 from ispw_tools.training.loop import train
 from ispw_tools.training.machine import choose_machine

@@ -1,25 +1,22 @@
-"""What a run has to show: its scores on a few samples, and its page of curves and pictures."""
+"""A run's scores on a few samples, with pictures."""
 
-import sys
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from ispw_tools.isp.colour import gray_world, render_srgb
 from ispw_tools.isp.mosaic import cell_rgb
 from ispw_tools.metrics import angular_error, psnr
-from ispw_tools.report.page import write_page
-from ispw_tools.report.plots import Chart, Series
-from ispw_tools.training.data import CropDataset, NightDataset, Sample, Samples
+from ispw_tools.training.crops import CropDataset
+from ispw_tools.training.frames import NightDataset
 from ispw_tools.training.runs import Run
+from ispw_tools.training.samples import Sample, Samples
 from ispw_tools.training.tiles import to_8_bits
 
 _SCORED, _SHOWN = 32, 6
-_SIDE = 320
+_FRAME_SIDE, _CROP_SIDE = 320, 448
 SCORE_NAMES = {"psnr": "PSNR, dB", "angular": "illuminant error, degrees"}
 
 
@@ -46,14 +43,14 @@ def _example(run: Run, samples: Samples, index: int) -> Example:
     row, scores = samples.rows[index], {}
     sample: Sample
     if isinstance(samples, NightDataset):
-        sample = samples.reduced(index, min(_SIDE, *samples.size(index)))
+        sample = samples.reduced(index, min(_FRAME_SIDE, *samples.size(index)))
         camera_rgb = sample["raw"].transpose(1, 2, 0)
         name = row["raw_source"] or row["capture_id"]
     else:
         assert isinstance(samples, CropDataset)
         width, height = samples.size(index)
-        x, y = (max(side - 448, 0) // 4 * 2 for side in (width, height))
-        sample = samples.window(index, (x, y, min(width, 448), min(height, 448)))
+        x, y = (max(side - _CROP_SIDE, 0) // 4 * 2 for side in (width, height))
+        sample = samples.window(index, (x, y, min(width, _CROP_SIDE), min(height, _CROP_SIDE)))
         camera_rgb, name = cell_rgb(sample["raw"]), row["raw_path"]
     gain = 0.18 / max(float(camera_rgb[..., 1].mean()), 1e-4)
     pictures = {"RAW in gray world": render_srgb(camera_rgb, gray_world(camera_rgb), gain=gain)}
@@ -75,55 +72,3 @@ def _example(run: Run, samples: Samples, index: int) -> Example:
         shape = (max(len(camera_rgb) * width // height, 1), len(camera_rgb))
         pictures = {title: np.asarray(cv2.resize(square, shape)) for title, square in pictures.items()}
     return Example(name, pictures, scores)
-
-
-def progress_bar(total: int, shown: bool, **options: Any) -> tqdm:
-    """On standard error, and seldom where that is a log file, which keeps every line."""
-    return tqdm(total=total, disable=not shown, mininterval=0.2 if sys.stderr.isatty() else 10, **options)
-
-
-def summary(run: Run) -> str:
-    """A finished run in a few lines."""
-    latest = run.history.scores[-1]
-    scores = "; ".join(
-        f"{title}: {latest[name]:.2f}" for name, title in SCORE_NAMES.items() if name in latest
-    )
-    lines = [
-        f"Trained {run.design.model} ({run.design.size}, {run.parameters:,} parameters) "
-        f"for {run.history.step:,} steps.",
-        f"On {run.history.scored_on} samples, {scores}.",
-        "The loss was aligned with DIS flow, where the ISPW paper has PWC-Net."
-        * (run.design.settings.get("align", "none") != "none"),
-        "The dataset has no targets, so only illuminants were learned." * (not run.renders),
-        f"Curves and pictures: {run.path / 'report.html'}",
-    ]
-    return "\n".join(filter(None, lines))
-
-
-def write_report(run: Run, description: dict[str, Any], examples: list[Example]) -> None:
-    """Write RUN/report.html."""
-    history, charts = run.history, []
-    for phase in dict.fromkeys(entry["phase"] for entry in history.losses):
-        entries = [entry for entry in history.losses if entry["phase"] == phase]
-        terms = [name for name in entries[0] if name not in ("step", "phase")]
-        charts.append(
-            Chart(f"Losses of the {phase} phase", "step", "loss", [_series(entries, t) for t in terms])
-        )
-    for name, title in SCORE_NAMES.items():
-        if any(name in entry for entry in history.scores):
-            charts.append(
-                Chart(f"On {history.scored_on} samples", "step", title, [_series(history.scores, name)])
-            )
-    write_page(
-        run.path / "report.html",
-        "run.html",
-        run=run,
-        description=description,
-        score_names=SCORE_NAMES,
-        charts=charts,
-        examples=examples,
-    )
-
-
-def _series(entries: list[dict[str, Any]], name: str) -> Series:
-    return Series(name, [entry["step"] for entry in entries], [entry.get(name, np.nan) for entry in entries])
