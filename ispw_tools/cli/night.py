@@ -1,5 +1,6 @@
 """`ispw-tools night ...`: from night RAW files to labels."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -67,8 +68,7 @@ def import_marks(
     from ispw_tools.night.marks_file import import_marks
 
     done = import_marks(dataset, csv, annotator=annotator, jobs=jobs)
-    for name, flags in done.flags.items():
-        _list("Warning", {name: " ".join(flags)})
+    _list("Warning", {name: " ".join(flags) for name, flags in done.flags.items()})
     if done.replaced:
         say(f"Frames whose earlier mark by the same annotator was replaced: {done.replaced}.")
     say(f"Boxes: {done.boxes}. Frames: {done.frames}. Next: ispw-tools night render {dataset}")
@@ -170,5 +170,9 @@ def _conclude(done: "Rendered", failed: bool = False) -> None:
 
 
 def _list(kind: str, messages: Mapping[str, str]) -> None:
+    """A line for each message, so that a thousand unmarked frames do not bury the one that failed."""
+    named = defaultdict(list)
     for name, message in messages.items():
-        say(f"{kind}: {name}: {message}")
+        named[message].append(name)
+    for message, names in named.items():
+        say(f"{kind}: {', '.join(names)}: {message}")

@@ -53,6 +53,11 @@ def normalise(
     return scaled
 
 
+def clip_level(black_dn: Sequence[float], white_dn: float, clip_dn: float) -> float:
+    """Where the sensor saturates on the scale of `normalise`: in the plane that does so first."""
+    return (clip_dn - max(black_dn)) / (white_dn - max(black_dn))
+
+
 def cell_rgb(planes: NDArray) -> NDArray[np.float32]:
     """(4, h, w) planes as an (h, w, 3) picture: one pixel a cell, the greens averaged."""
     red, green_1, green_2, blue = planes.astype(np.float32, copy=False)

@@ -4,7 +4,7 @@ Sizes are (width, height), points are (x, y) pixel centres and boxes are (x, y, 
 """
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Box = tuple[int, int, int, int]
 
@@ -60,22 +60,15 @@ def upright_from_stored(stored_size: tuple[int, int], orientation: int) -> NDArr
     return matrix
 
 
-def upright_points(points_xy: ArrayLike, stored_size: tuple[int, int], orientation: int) -> NDArray:
-    """(..., 2) points of the stored picture, in the upright one."""
-    matrix = upright_from_stored(stored_size, orientation)
-    return np.asarray(points_xy) @ matrix[:2, :2].T + matrix[:2, 2]
-
-
-def stored_points(points_xy: ArrayLike, stored_size: tuple[int, int], orientation: int) -> NDArray:
-    """(..., 2) points of the upright picture, in the stored one."""
-    return upright_points(points_xy, upright_size(stored_size, orientation), inverse(orientation))
-
-
 def upright_box(box: Box, stored_size: tuple[int, int], orientation: int) -> Box:
     """A box of the stored picture, in the upright one."""
     x, y, width, height = box
-    corners = upright_points([(x, y), (x + width - 1, y + height - 1)], stored_size, orientation)
-    left, top = corners.min(axis=0)
+    corners = upright_from_stored(stored_size, orientation) @ [
+        (x, x + width - 1),
+        (y, y + height - 1),
+        (1, 1),
+    ]
+    left, top, _ = corners.min(axis=1)
     return (round(left), round(top), *upright_size((width, height), orientation))
 
 

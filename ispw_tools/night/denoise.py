@@ -1,4 +1,4 @@
-"""Denoise a whole mosaic in tiles, with the shipped network or any other."""
+"""Denoise a whole mosaic in tiles, with the shipped network or any other. Only the former imports torch."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ispw_tools.camera.records import Raw
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.hot_pixels import remove_hot_pixels
-from ispw_tools.isp.mosaic import normalise, pack, red_xy, sites_yx
+from ispw_tools.isp.mosaic import clip_level, normalise, pack, red_xy, sites_yx
 from ispw_tools.isp.noise import Noise, frame_noise
 
 if TYPE_CHECKING:
@@ -24,10 +24,10 @@ Floats = NDArray[np.float32]
 #: their noise. Returns the same planes, denoised.
 DenoiseTile = Callable[[Floats, Noise], Floats]
 
-TILE_CELLS = 512
+TILE_CELLS = 768
 MARGIN_CELLS = 16
-_MULTIPLE = 32
-_MOST_THREADS = 6  # each needs about 200 MB
+SIDE_MULTIPLE = 32
+_MOST_THREADS = 4  # each needs about 300 MB
 
 
 def shipped_denoiser(planes: Floats, noise: Noise) -> Floats:
@@ -62,18 +62,17 @@ def denoise_raw(
     (left, top), (height, width) = red_xy(raw.cfa), raw.mosaic_dn.shape
     padded = np.pad(raw.mosaic_dn, ((top, (top + height) % 2), (left, (left + width) % 2)), "reflect")
     planes = normalise(pack(padded, "RGGB"), raw.black_dn, raw.white_dn)
-    black = max(raw.black_dn)
-    noise = frame_noise(planes, raw.noise_profile, (raw.clip_dn - black) / (raw.white_dn - black))
+    noise = frame_noise(planes, raw.noise_profile, clip_level(raw.black_dn, raw.white_dn, raw.clip_dn))
     if denoiser is None:
         return raw.mosaic_dn, noise
 
     remove_hot_pixels(planes, noise)
-    denoised = denoise_planes(planes, noise, denoiser)
+    planes = denoise_planes(planes, noise, denoiser)
     # Plain rounding would tint flat shadows that lie between two levels of a 10-bit file.
-    dither = np.random.default_rng(0).random((2, *denoised.shape[1:]), np.float32)
+    dither = np.random.default_rng(0).random((2, *planes.shape[1:]), np.float32)
     for index, (y, x) in enumerate(sites_yx("RGGB")):
         site, black = padded[y::2, x::2], raw.black_dn[index]
-        values = denoised[index] * np.float32(raw.white_dn - black)
+        values = planes[index] * np.float32(raw.white_dn - black)
         # A lone clipped value, which the denoiser took far down, is a hot pixel.
         burnt = (site >= raw.clip_dn) & (values > 0.7 * (raw.clip_dn - black))
         values += dither[index % 2] + np.float32(black)
@@ -84,8 +83,8 @@ def denoise_raw(
 def denoise_planes(planes: Floats, noise: Noise, denoiser: DenoiseTile = shipped_denoiser) -> Floats:
     """Denoise (4, h, w) planes of any size in overlapping tiles, of which only the middles are kept."""
     _, height, width = planes.shape
-    if min(height, width) < 2 * _MULTIPLE:
-        lacking = [(0, max(2 * _MULTIPLE - side, 0)) for side in (height, width)]
+    if min(height, width) < 2 * SIDE_MULTIPLE:
+        lacking = [(0, max(2 * SIDE_MULTIPLE - side, 0)) for side in (height, width)]
         planes = np.pad(planes, [(0, 0), *lacking], "symmetric")
     denoised = np.empty_like(planes)
     spans = list(product(*map(_spans, planes.shape[1:])))
@@ -103,7 +102,7 @@ def denoise_planes(planes: Floats, noise: Noise, denoiser: DenoiseTile = shipped
     return denoised[:, :height, :width]
 
 
-def _side_by_side(function: Callable[[Floats], Floats], tiles: list[Floats]) -> list[Floats]:
+def _side_by_side(function: Callable[[Floats], Floats], tiles: list[Floats]) -> Iterator[Floats]:
     """Give each of torch's threads whole tiles. Sharing one tile, they round differently for each count."""
     import torch
 
@@ -113,17 +112,18 @@ def _side_by_side(function: Callable[[Floats], Floats], tiles: list[Floats]) -> 
         with ThreadPoolExecutor(
             min(threads, _MOST_THREADS), initializer=torch.set_num_threads, initargs=(1,)
         ) as pool:
-            return list(pool.map(function, tiles))
+            yield from pool.map(function, tiles)
     finally:
         torch.set_num_threads(threads)
 
 
 def _spans(length: int) -> Iterator[tuple[slice, int]]:
-    """Equal, overlapping runs that cover a length, and where in each the one before it leaves off.
+    """Overlapping runs that cover a length, and where in each the one before it leaves off.
 
     None reaches past the frame: mirrored noise would look like detail to a network.
     """
-    count = max(-(-length // TILE_CELLS), 2 if length % _MULTIPLE else 1)
-    size = -(-(length + 2 * MARGIN_CELLS * (count - 1)) // (count * _MULTIPLE)) * _MULTIPLE
-    for index, start in enumerate(np.linspace(0, length - size, count).round().astype(int).tolist()):
-        yield slice(start, start + size), MARGIN_CELLS if index else 0
+    longest = min(TILE_CELLS, length - length % SIDE_MULTIPLE)
+    for start in range(0, length - 2 * MARGIN_CELLS, longest - 2 * MARGIN_CELLS):
+        size = min(longest, length - start + (start - length) % SIDE_MULTIPLE)
+        first = min(start, length - size)
+        yield slice(first, first + size), start - first + MARGIN_CELLS if start else 0

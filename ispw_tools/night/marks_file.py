@@ -1,21 +1,22 @@
 """Marks as a CSV table: image, x, y, width and height, and optionally annotator and skip."""
 
-import csv
 import io
 import re
 from collections import defaultdict
 from contextlib import suppress
+from csv import QUOTE_NONNUMERIC, writer
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ispw_tools.dataset.files import checksum, file_checksum, write_atomic
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset
 from ispw_tools.dataset.spreadsheets import read_spreadsheet
-from ispw_tools.errors import SourceError, UsageError
-from ispw_tools.jobs import Crashed
-from ispw_tools.night.frames import Frame, FrameNames, load_frames
-from ispw_tools.night.ingest import frame_workers
-from ispw_tools.night.marks import Mark, assess, load_marks, mark_decision
+from ispw_tools.errors import UsageError
+from ispw_tools.night.frames import Frame, load_frames
+from ispw_tools.night.lights import assess
+from ispw_tools.night.marks import Mark, load_marks, mark_decision
+from ispw_tools.night.names import FrameNames
+from ispw_tools.night.workers import attempt, frame_workers, in_words
 
 DEFAULT_ANNOTATOR = "imported"
 _BOX = ("x", "y", "width", "height")
@@ -36,8 +37,8 @@ class ImportedMarks:
 
 
 def import_marks(
-    path: str | Path,
-    table: str | Path,
+    dataset: str | Path,
+    csv: str | Path,
     *,
     annotator: str | None = None,
     jobs: int | None = None,
@@ -48,9 +49,8 @@ def import_marks(
     An annotator's rows on a frame replace that annotator's earlier mark on it, which stays in the history.
     `annotator` is for the rows that name none.
     """
-    dataset, table = open_dataset(path, "night"), Path(table)
-    frames = load_frames(dataset)
-    names, faults = FrameNames(list(frames.values())), []
+    night, table = open_dataset(dataset, "night"), Path(csv)
+    names, faults = FrameNames(load_frames(night).values()), []
     marks: dict[tuple[Frame, str], Mark] = defaultdict(Mark)
     for number, cells in read_spreadsheet(table, _COLUMNS[:5], _COLUMNS[5:]):
         cells = {column: _unguarded(text) for column, text in cells.items()}
@@ -71,43 +71,43 @@ def import_marks(
     before = {key: load_marks(key[0]).get(key[1], Mark()) for key in marks}
     changed = [key for key in marks if marks[key] != before[key]]
     decisions = dict(mark_decision(*key, marks[key]) for key in changed)
-    dataset.decisions.record("mark", decisions, annotator or DEFAULT_ANNOTATOR)
-    write_atomic(_held(dataset, file_checksum(table)), b"")
+    night.decisions.record("mark", decisions, annotator or DEFAULT_ANNOTATOR)
+    write_atomic(_held(night, file_checksum(table)), b"")
     marked = {frame for frame, _ in marks}
     with frame_workers(len(marked), jobs, None, progress) as workers:
-        found = {frame.name: flags for frame, flags in workers.map(_flags, marked, "Measuring")}
+        measured, failed = attempt(workers, _flags, marked, "Measuring")
+    flags = {frame.name: flags for frame, flags in measured if flags}
+    flags |= {
+        frame.name: [f"The marks are stored, but not measured. {in_words(why)}"] for frame, why in failed
+    }
     return ImportedMarks(
         len(marked),
         sum(len(mark.boxes) for mark in marks.values()),
         len({key[0] for key in changed if before[key] != Mark()}),
-        {
-            name: [flags.problem] if isinstance(flags, Crashed) else flags
-            for name, flags in sorted(found.items())
-            if flags
-        },
+        dict(sorted(flags.items())),
     )
 
 
-def export_marks(path: str | Path, table: str | Path) -> int:
+def export_marks(dataset: str | Path, csv: str | Path) -> int:
     """Write a row for each box and each skip, and return their number.
 
     A file that is there is replaced only if this dataset imported or exported it just as it is.
     """
-    dataset, table = open_dataset(path, "night"), Path(table)
+    night, table = open_dataset(dataset, "night"), Path(csv)
     if table.is_dir():
         raise UsageError(f"{table} is a folder. Name a file, such as {table / 'marks.csv'}.")
     rows: list[tuple[str | int, ...]] = []
-    for frame in load_frames(dataset).values():
+    for frame in load_frames(night).values():
         for annotator, mark in load_marks(frame).items():
             name, annotator = _guarded(frame.name), _guarded(annotator)
             rows += [(name, *box, annotator, "") for box in mark.boxes]
             rows += [(name, *[""] * 4, annotator, _guarded(mark.skip))] if mark.skip else []
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_COLUMNS, *rows])
+    writer(text, quoting=QUOTE_NONNUMERIC).writerows([_COLUMNS, *rows])
     content = text.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8
     with suppress(OSError):  # a read-only dataset can still be exported
-        write_atomic(_held(dataset, checksum(content)), b"")
-    if table.is_file() and table.stat().st_size and not _held(dataset, file_checksum(table)).exists():
+        write_atomic(_held(night, checksum(content)), b"")
+    if table.is_file() and table.stat().st_size and not _held(night, file_checksum(table)).exists():
         raise UsageError(
             f"{table} exists, and may hold marks that were never imported. Import it, delete it, or choose "
             "another name."
@@ -122,10 +122,7 @@ def _held(dataset: DatasetFolder, sha256: str) -> Path:
 
 
 def _flags(frame: Frame) -> list[str]:
-    try:
-        return assess(replace(frame)).flags()
-    except SourceError as error:
-        return [f"The marks are stored, but not measured. {error}"]
+    return assess(replace(frame)).flags()
 
 
 def _extended(mark: Mark, cells: dict[str, str]) -> Mark:

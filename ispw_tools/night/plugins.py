@@ -1,9 +1,11 @@
 """Users' own denoisers and tone models: Python functions, or networks exported as ONNX.
 
-ONNX is data alone, whereas `torch.export.load` unpickles, and so runs, what a file holds.
+ONNX is data alone, whereas `torch.export.load` unpickles, and so runs, what a file holds. A cbunet run
+needs torch, so `training.serving` is imported only for one.
 """
 
 import secrets
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -18,7 +20,7 @@ from ispw_tools.dataset.files import checksum, write_atomic
 from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.noise import Noise
-from ispw_tools.night.denoise import shipped_denoiser
+from ispw_tools.night.denoise import SIDE_MULTIPLE, shipped_denoiser
 
 Floats = NDArray[np.float32]
 Role = Literal["denoiser", "tone_model"]
@@ -28,7 +30,7 @@ _BUILT_IN: dict[Role, dict[str, Callable[..., Floats] | None]] = {  # the first 
     "tone_model": {"builtin": None},
 }
 _BACK_TO_DEFAULT = {"denoiser": "ingest --denoiser shipped", "tone_model": "render --tone-model builtin"}
-_MULTIPLE = 32
+_RUNNING = threading.Lock()  # a network holds its input, so the page's threads cannot share it
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,13 @@ def stored_model(dataset: DatasetFolder, role: Role) -> Model:
     return Model(name, partial(_ADAPTERS[role], path) if path.is_file() else partial(_missing, role, name))
 
 
+def run_estimator(run: str | Path) -> Callable[[Floats], Floats]:
+    """A cbunet run as a `lights.Estimator`."""
+    from ispw_tools.training.serving import illuminant_estimator
+
+    return illuminant_estimator(run)
+
+
 def _missing(role: Role, name: str, *_: object) -> Floats:
     raise UsageError(
         f"This dataset's {role.replace('_', ' ')} is {name}, which it does not hold. Pass it again, or "
@@ -118,7 +127,9 @@ def _onnx_denoiser(path: Path, planes: Floats, noise: Noise) -> Floats:
 
 def _onnx_tone_model(path: Path, srgb_linear: Floats) -> Floats:
     height, width, _ = srgb_linear.shape
-    padded = np.pad(srgb_linear, ((0, -height % _MULTIPLE), (0, -width % _MULTIPLE), (0, 0)), "reflect")
+    padded = np.pad(
+        srgb_linear, ((0, -height % SIDE_MULTIPLE), (0, -width % SIDE_MULTIPLE), (0, 0)), "reflect"
+    )
     return _run(path, padded.transpose(2, 0, 1), channels_out=3).transpose(1, 2, 0)[:height, :width]
 
 
@@ -128,13 +139,14 @@ _ADAPTERS: dict[Role, Callable[..., Floats]] = {"denoiser": _onnx_denoiser, "ton
 def _run(path: Path, planes: Floats, channels_out: int) -> Floats:
     try:
         network = _network(path, path.stat().st_mtime_ns)
-        network.setInput(np.ascontiguousarray(planes[None]))
-        result = network.forward()
+        with _RUNNING:
+            network.setInput(np.ascontiguousarray(planes[None]))
+            result = network.forward().copy()
     except cv2.error as error:
         cause = str(error.err).strip()
     else:
         if result.shape == (1, channels_out, *planes.shape[1:]):
-            return np.array(result[0], np.float32)
+            return np.asarray(result[0], np.float32)
         cause = f"it answered {(1, *planes.shape)} with {result.shape}"
     raise UsageError(
         f"{path} cannot be run ({cause}). It must map 1×{len(planes)}×H×W to 1×{channels_out}×H×W. Export it "

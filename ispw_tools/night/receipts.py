@@ -3,39 +3,47 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ispw_tools.dataset.files import file_checksum, write_json
+from ispw_tools.dataset.files import PARTIAL_SUFFIX, file_checksum, fingerprint, write_json
+from ispw_tools.dataset.folder import DatasetFolder
 
 
-@dataclass(frozen=True)
 class Receipt:
-    """Says that some files were made from the inputs of which `key` is the fingerprint."""
+    """The note at `relative` in a dataset, which says that some files were made from these `inputs`."""
 
-    path: Path
-    key: str
-    root: Path
+    def __init__(self, dataset: DatasetFolder, relative: str, *inputs: object) -> None:
+        self._root, self._path, self._key = dataset.root, dataset.root / relative, fingerprint(*inputs)
 
     def result(self) -> Any:
         """What was signed for, or None if the inputs or the files have changed since."""
         with suppress(OSError, ValueError):
-            note = json.loads(self.path.read_bytes())
-            if note["key"] == self.key and all(self._intact(*entry) for entry in note["files"]):
+            note = json.loads(self._path.read_bytes())
+            if note["key"] != self._key:
+                return None
+            files = [(self._root / relative, sha256) for relative, sha256, _ in note["files"]]
+            if self._entries(files) == note["files"]:
                 return note["result"]
+            # Copying a dataset changes its files' times. The content decides, and is read only once.
+            if all(file_checksum(path) == sha256 for path, sha256 in files):
+                return self.sign(note["result"], files)
         return None
 
     def sign(self, result: Any, files: Iterable[tuple[Path, str]] = ()) -> Any:
         """Note a result that JSON holds, once its files, given with their checksums, are written."""
-        entries = [(path.relative_to(self.root).as_posix(), sha256, _stamp(path)) for path, sha256 in files]
-        write_json(self.path, {"key": self.key, "files": entries, "result": result})
+        write_json(self._path, {"key": self._key, "files": self._entries(files), "result": result})
         return result
 
-    def _intact(self, relative: str, sha256: str, stamp: list[int]) -> bool:
-        """Copying a dataset changes its files' times, so the content has the last word."""
-        path = self.root / relative
-        return _stamp(path) == stamp or file_checksum(path) == sha256
+    def _entries(self, files: Iterable[tuple[Path, str]]) -> list[list[object]]:
+        return [[path.relative_to(self._root).as_posix(), sha256, _stamp(path)] for path, sha256 in files]
+
+
+def sweep(dataset: DatasetFolder) -> None:
+    """Remove the halves of files that a killed run left. Needs the dataset's lock."""
+    for folder in ("denoised", "previews", "receipts", "toned", "targets"):
+        for leftover in dataset.file(folder).glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
 
 
 def _stamp(path: Path) -> list[int]:

@@ -10,16 +10,17 @@ from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.errors import SourceError
 from ispw_tools.isp.white_patch import Colour
 from ispw_tools.night.frames import Frame, load_frames
-from ispw_tools.night.marks import assess
+from ispw_tools.night.lights import assess
 from ispw_tools.report.balance import balance_of
-from ispw_tools.report.page import write_page
+from ispw_tools.report.page import data_uri, write_page
 from ispw_tools.report.plots import Chart, Series
 
 _STAGES = {"balanced.jpg": "Labelled white balance", "toned.jpg": "Tone-mapped", "target.jpg": "Target"}
+_MOST_EMBEDDED = 150  # frames, at about 200 kB each
 
 
 def write_report(dataset: DatasetFolder) -> Path:
-    """Write the page from the manifests and the stored thumbnails."""
+    """Write the page from the manifests and the stored thumbnails, which a large set's page only links to."""
     frames = list(load_frames(dataset).values())
     labels = {row["capture_id"]: row for row in dataset.rows("labels")} if dataset.has("labels") else {}
     lights = {
@@ -41,7 +42,7 @@ def write_report(dataset: DatasetFolder) -> Path:
         unreadable=[row for row in dataset.rows("captures") if row["detail"]],
         chart=Chart("Illuminants, in camera RGB", "R / (R + G + B)", "B / (R + G + B)", series),
         balance=balance_of(samples, captures),
-        entries=(_entry(frame, labels.get(frame.id)) for frame in frames),
+        entries=(_entry(frame, labels.get(frame.id), len(frames) <= _MOST_EMBEDDED) for frame in frames),
     )
 
 
@@ -50,10 +51,12 @@ def _chromaticities(name: str, colours: list[Colour]) -> Series:
     return Series(name, red, blue, "dots")
 
 
-def _entry(frame: Frame, label: Row | None) -> dict[str, object]:
-    def picture(part: str) -> bytes | None:
+def _entry(frame: Frame, label: Row | None, embedded: bool) -> dict[str, object]:
+    def picture(part: str) -> str | None:
         path = frame.preview_path(part)
-        return path.read_bytes() if path.is_file() else None
+        if not path.is_file():
+            return None
+        return data_uri(path.read_bytes()) if embedded else path.relative_to(frame.dataset.root).as_posix()
 
     assessment = None
     with suppress(SourceError):  # the command that writes the page has named the file

@@ -9,9 +9,10 @@ from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import MosaicDefaults, Raw
 from ispw_tools.dataset.files import checksum
 from ispw_tools.dataset.folder import DatasetFolder, located
-from ispw_tools.errors import SourceError, UsageError
+from ispw_tools.errors import UsageError
 from ispw_tools.jobs import Workers
 from ispw_tools.night.frames import Frame
+from ispw_tools.night.workers import attempt
 from ispw_tools.survey.shots import Shot
 
 
@@ -38,7 +39,10 @@ def recognise(
     lost = {frame.row["mosaic_sha256"]: key for key, frame in earlier.items() if key not in found}
     strangers = [shot for shot in shots if not (shot.problem or shot.id in earlier or shot.id in ids)]
     if lost:
-        read = workers.map(partial(_read_checksum, raw_dir, defaults), strangers, "Comparing new files")
+        # Preparing a file that cannot be read will name the cause.
+        read, _ = attempt(
+            workers, partial(_read_checksum, raw_dir, defaults), strangers, "Comparing new files"
+        )
         if fresh := {shot.id: lost[sha256] for shot, sha256 in read if sha256 in lost}:
             dataset.decisions.record("rewritten", fresh)
             ids |= fresh
@@ -68,8 +72,5 @@ def adopt_folder(dataset: DatasetFolder, raw_dir: Path, gone: list[Frame], frame
     dataset.update(sources=sources)
 
 
-def _read_checksum(raw_dir: Path, defaults: MosaicDefaults, shot: Shot) -> str | None:
-    try:
-        return mosaic_checksum(read_raw(raw_dir / shot.name, defaults))
-    except SourceError:  # making its frame will name the cause
-        return None
+def _read_checksum(raw_dir: Path, defaults: MosaicDefaults, shot: Shot) -> str:
+    return mosaic_checksum(read_raw(raw_dir / shot.name, defaults))

@@ -4,8 +4,9 @@ import threading
 from contextlib import suppress
 from typing import Self
 
-from ispw_tools.curate.filtering import apply_decisions, pending_changes
+from ispw_tools.curate.applying import apply_decisions
 from ispw_tools.curate.reporting import write_report
+from ispw_tools.curate.rulings import pending_changes
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset, writing
 from ispw_tools.errors import DatasetError, IspwError
 

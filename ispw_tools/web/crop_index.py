@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ispw_tools.crops.judging import MEASURES
-from ispw_tools.curate.filtering import Reviews, flags, judged_reasons, limits_in_force
+from ispw_tools.curate.rulings import Reviews, judged_reasons, limits_in_force
+from ispw_tools.dataset.columns import flags
 from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.schemas import schema_of
 from ispw_tools.dataset.summary import value_counts

@@ -15,9 +15,9 @@ from ispw_tools.align.features import shrink
 from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.orientation import Box, upright
-from ispw_tools.isp.sliders import Sliders, automatic_sliders, finish
-from ispw_tools.isp.tone import ToneMap
-from ispw_tools.night.frames import Frame, Light, load_frames
+from ispw_tools.isp.sliders import Sliders, finish
+from ispw_tools.night.development import Development, Light
+from ispw_tools.night.frames import Frame, load_frames
 from ispw_tools.night.plugins import Model, stored_model
 from ispw_tools.web.suggestions import suggest_boxes
 
@@ -31,7 +31,6 @@ QUICK_WINDOW_PIXELS = 1_500_000
 _PRESENT_S = 60
 _CLIPPED_RGB = (255, 0, 96)
 _DECODING = threading.Lock()  # one mosaic at a time bounds the memory, and leaves a core for the sliders
-_TONE_MODEL = threading.Lock()  # an ONNX network holds its input, so threads cannot share it
 
 
 class Easel:
@@ -52,37 +51,38 @@ class Easel:
     def suggestions(self) -> list[Box]:
         return self._last("suggestions", None, lambda: suggest_boxes(self.decoded()))
 
+    def development(self, light: Light | None) -> Development:
+        """The frame under a light, which keeps its tone curves until another is asked for."""
+        light = tuple(light or self.frame.row["gray_world"])
+        return self._last("development", light, lambda: Development(self.frame, light, self._model.function))
+
     def plain(
-        self, light: Light, window: Box | None, longest_px: int, brighten_ev: float
+        self, light: Light | None, window: Box | None, longest_px: int, brighten_ev: float
     ) -> NDArray[np.uint8]:
         """The frame or a window of it, balanced and no more, and shrunk if it exceeds `longest_px`."""
 
         def camera_rgb() -> NDArray[np.float32]:
             return shrink(self.decoded().camera_rgb(window) if window else self.frame.small, longest_px)
 
-        stand_in = replace(self.frame)
-        stand_in.hold(small=self._last_view(window, ("plain", longest_px), camera_rgb))
-        return stand_in.plain(light, None, brighten_ev)
+        pixels = self._last_view(window, ("plain", longest_px), camera_rgb)
+        return Development(self.frame, light).plain(pixels, brighten_ev)
 
     def finished(
-        self, light: Light, window: Box | None, longest_px: int, sliders: Sliders, exact: bool
+        self, light: Light | None, window: Box | None, longest_px: int, sliders: Sliders, exact: bool
     ) -> NDArray[np.uint8]:
         """As the target will be. A window that is not shrunk holds its very pixels.
 
         Unless `exact`, it is shrunk before the sliders act. That is quicker, but shifts noisy shadows.
         """
-        tone_map, small, _ = self._tone(light)
+        development = self.development(light)
 
         def toned() -> NDArray[np.uint16]:
-            return self.decoded().toned(light, tone_map, window) if window else small
+            return development.toned(window) if window and self.decoded() else development.toned_small
 
-        if exact and longest_px < max(window[2:] if window else small.shape):
+        if exact and longest_px < max(window[2:] if window else self.frame.small.shape):
             return shrink(finish(toned(), sliders), longest_px)
-        shrunk = self._last_view(window, (light, longest_px), lambda: shrink(toned(), longest_px))
+        shrunk = self._last_view(window, (development.light, longest_px), lambda: shrink(toned(), longest_px))
         return finish(shrunk, sliders)
-
-    def automatic_sliders(self, light: Light) -> Sliders:
-        return self._tone(light)[2]
 
     def paint_clipped(self, picture: NDArray[np.uint8], window: Box | None) -> None:
         """Colour the parts of a picture of the frame, or of a window, in which the sensor saturated."""
@@ -97,15 +97,6 @@ class Easel:
         ]
         shown = cv2.resize(cells, picture.shape[1::-1], interpolation=cv2.INTER_AREA)
         picture[shown > 0] = _CLIPPED_RGB
-
-    def _tone(self, light: Light) -> tuple[ToneMap, NDArray[np.uint16], Sliders]:
-        def tone() -> tuple[ToneMap, NDArray[np.uint16], Sliders]:
-            with _TONE_MODEL:
-                tone_map = self.frame.tone_map(light, self._model.function)
-            small = self.frame.toned(light, tone_map)
-            return tone_map, small, automatic_sliders(small)
-
-        return self._last("tone", light, tone)
 
     def _last_view(self, window: Box | None, inputs: object, work: Callable[[], Result]) -> Result:
         """As `_last`, for one view of the whole frame and one of a window that is not large."""

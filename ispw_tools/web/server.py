@@ -1,4 +1,4 @@
-"""`annotate` and `review`: one guarded server with two views."""
+"""`annotate` and `review`: one guarded server. Each imports only its own routes, to start sooner."""
 
 import errno
 import signal
@@ -28,7 +28,7 @@ Announce = Callable[[str], None]
 
 
 def annotate(
-    path: str | Path,
+    dataset: str | Path,
     *,
     host: str = LOOPBACK,
     port: int | None = None,
@@ -42,14 +42,14 @@ def annotate(
     """
     from ispw_tools.web.annotation import annotation_routes
 
-    dataset, access = open_dataset(path, "night"), Access.for_host(host)
-    app = make_app(dataset, "annotate.html", annotation_routes(dataset), access)
+    folder, access = open_dataset(dataset, "night"), Access.for_host(host)
+    app = make_app(folder, "annotate.html", annotation_routes(folder), access)
     with _listening(host, port) as listener:
         _run(app, listener, access, open_browser, announce)
 
 
 def review(
-    path: str | Path,
+    dataset: str | Path,
     *,
     host: str = LOOPBACK,
     port: int | None = None,
@@ -63,9 +63,9 @@ def review(
     from ispw_tools.web.applier import Applier
     from ispw_tools.web.reviewing import review_routes
 
-    dataset, access = open_dataset(path, "crops"), Access.for_host(host)
-    applier = Applier(dataset)
-    app = make_app(dataset, "review.html", review_routes(dataset, applier), access)
+    folder, access = open_dataset(dataset, "crops"), Access.for_host(host)
+    applier = Applier(folder)
+    app = make_app(folder, "review.html", review_routes(folder, applier), access)
     with _listening(host, port) as listener, applier:
         _run(app, listener, access, open_browser, announce)
 

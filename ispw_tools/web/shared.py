@@ -16,6 +16,7 @@ from ispw_tools.dataset.pictures import encode_jpeg
 from ispw_tools.dataset.png import encode_png
 
 Loaded = TypeVar("Loaded")
+Json = dict[str, Any]
 Text = Annotated[str, Field(min_length=1, max_length=200)]
 Revision = Annotated[int, Field(ge=0, lt=2**53)]
 
@@ -49,7 +50,7 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
 
 
-def standing(decision: Decision | None) -> dict[str, Any]:
+def standing(decision: Decision | None) -> Json:
     """A decision as the pages hold it."""
     if decision is None:
         return {"value": None, "revision": 0, "author": None}

@@ -1,6 +1,5 @@
 """Likely white patches. They are only offered: nothing counts until a person accepts it."""
 
-import json
 from functools import lru_cache
 
 import cv2
@@ -45,15 +44,14 @@ def suggest_boxes(frame: Frame) -> list[Box]:
 
 def unlike_lamps_deg(frame: Frame, camera_rgb: NDArray) -> NDArray[np.float64]:
     """The angle from each (..., 3) colour to the nearest usual lamp's; 0 if the camera has no matrix."""
-    if not frame.row["colour_profile"]:
+    if not frame.colour:
         return np.zeros(camera_rgb.shape[:-1])
-    nearest = (camera_rgb @ _lamps(frame.row["colour_profile"]).T).max(axis=-1)
+    nearest = (camera_rgb @ _lamps(frame.colour).T).max(axis=-1)
     return np.degrees(np.arccos(np.minimum(nearest / np.linalg.norm(camera_rgb, axis=-1), 1)))
 
 
 @lru_cache(maxsize=8)
-def _lamps(colour_profile: str) -> NDArray[np.float64]:
-    profile = ColourProfile.from_dict(json.loads(colour_profile))
+def _lamps(profile: ColourProfile) -> NDArray[np.float64]:
     corners = np.array([profile.neutral_of(xy) for xy in _LAMPS_XY])
     lamps = np.linspace(corners[:-1], corners[1:], 6).reshape(-1, 3)
     return lamps / np.linalg.norm(lamps, axis=1, keepdims=True)

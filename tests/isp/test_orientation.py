@@ -19,9 +19,8 @@ def test_upright_agrees_with_pillow_and_can_be_undone(code):
 
 
 def test_points_follow_their_pixels(code):
-    x, y = o.upright_points((5, 1), (7, 5), code)
+    x, y, _ = o.upright_from_stored((7, 5), code) @ (5, 1, 1)
     assert o.upright(STORED, code)[int(y), int(x)] == STORED[1, 5]
-    assert o.stored_points((x, y), (7, 5), code).tolist() == [5, 1]
 
 
 def test_boxes_hold_the_same_pixels(code):

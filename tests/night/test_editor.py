@@ -8,7 +8,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from ispw_tools.camera.records import Tags
-from ispw_tools.curate.verifying import verify
+from ispw_tools.curate.verifying import verify_dataset
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.errors import UsageError
@@ -93,7 +93,7 @@ def test_an_edit_is_stale_while_its_illuminant_is_not_the_frames(root, shoot, tr
     )  # while the picture is with the editor
     assert "stale" in from_lightroom(root, back).rendered.warnings[frame.name][0]
     stale = label_of(root)
-    assert stale["target_stale"] and stale["target_path"] is None and not verify(root).faults
+    assert stale["target_stale"] and stale["target_path"] is None and not verify_dataset(root).faults
     assert np.array_equal(read_picture(root / stale["stale_path"]), edited)
     save_mark(frame, "ada", Mark((shoot.shots[0].card,)))
     render_night(root)

@@ -14,7 +14,8 @@ from ispw_tools.isp.white_patch import Patch
 from ispw_tools.metrics import angular_error
 from ispw_tools.night.frames import load_frames
 from ispw_tools.night.ingest import ingest_night
-from ispw_tools.night.marks import Mark, assess, combine_marks, load_marks, save_mark, save_settlement
+from ispw_tools.night.lights import assess, combine_marks
+from ispw_tools.night.marks import Mark, load_marks, save_mark, save_settlement
 from ispw_tools.night.marks_file import export_marks, import_marks
 from ispw_tools.simulate.files import write_dng
 

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 from unittest.mock import Mock
 
@@ -12,7 +13,7 @@ from PIL import Image, ImageCms
 from ispw_tools.align.features import shrink
 from ispw_tools.camera.photo import read_photo
 from ispw_tools.cli import main
-from ispw_tools.curate.verifying import verify
+from ispw_tools.curate.verifying import verify_dataset
 from ispw_tools.dataset.folder import open_dataset, writing
 from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import DatasetError, UsageError
@@ -20,6 +21,7 @@ from ispw_tools.isp.colour import srgb_decode, srgb_encode
 from ispw_tools.isp.sliders import Sliders, finish
 from ispw_tools.metrics import angular_error
 from ispw_tools.night import frames as frames_module
+from ispw_tools.night.development import Development
 from ispw_tools.night.frames import load_frames
 from ispw_tools.night.ingest import ingest_night
 from ispw_tools.night.marks import Mark, save_mark, save_sliders
@@ -76,7 +78,7 @@ def test_pictures_are_upright_with_a_neutral_card_and_white_lamps(root, shoot):
         toned, target = (read_picture(root / label[column]) for column in ("toned_path", "target_path"))
         assert (toned.dtype, target.dtype, target.shape[1::-1]) == (np.uint16, np.uint8, frame.size)
         x, y, width, height = shot.card
-        assert np.ptp(np.median(target[y : y + height, x : x + width], axis=(0, 1))) <= 1
+        assert np.ptp(target[y : y + height, x : x + width].mean(axis=(0, 1))) < 1
         lamps = (frame.camera_rgb((0, 0, *frame.size)) >= np.array(label["illuminant"]).clip(max=0.999)).all(
             axis=2
         )
@@ -115,6 +117,40 @@ def test_deleted_or_damaged_pictures_come_back_identical(root, shoot):
     assert not render_night(root).problems
     assert labels_of(root) == labels
     assert {path: path.read_bytes() for path in root.glob("*/*.png")} == pictures
+
+
+def test_a_copied_dataset_is_read_through_once_and_keeps_its_manifests(root, shoot, monkeypatch):
+    import_marks(root, shoot.marks)
+    render_night(root)
+    copy = shutil.copytree(root, root.parent / "copy", copy_function=shutil.copyfile)
+    written_ns = (copy / "manifests/frames.parquet").stat().st_mtime_ns
+    assert render_night(copy).made == []
+    monkeypatch.setattr("ispw_tools.night.receipts.file_checksum", Mock(side_effect=AssertionError))
+    assert render_night(copy).made == []
+    assert (copy / "manifests/frames.parquet").stat().st_mtime_ns == written_ns
+
+
+def test_a_large_sets_report_links_to_its_pictures(root, monkeypatch):
+    monkeypatch.setattr("ispw_tools.night.report._MOST_EMBEDDED", 3)
+    sources = re.findall(r'<img alt="" src="(.*?)"', render_night(root).report.read_text("utf-8"))
+    assert len(sources) == 4 * 2 and all((root / source).is_file() for source in sources)
+
+
+def test_unmarked_frames_are_listed_in_one_line(root, shoot, capsys):
+    assert run("render", root) == 0
+    names = ", ".join(shot.path.name for shot in shoot.shots)
+    assert f"No label: {names}: No white patch is marked." in capsys.readouterr().err
+    assert run("render", root, "--no-auto-illuminant", "--illuminant-model", "run") == 2
+    assert "Give one" in capsys.readouterr().err
+
+
+def test_a_lit_wall_under_a_black_sky_is_not_burnt_in_the_preview(tmp_path, in_process):
+    mosaic_dn = np.random.default_rng(0).normal(64.3, 0.5, (96, 128))
+    mosaic_dn[64:] += 60
+    write_dng(tmp_path / "raw/wall.dng", mosaic_dn.round(), black_dn=64, white_dn=1023)
+    ingest_night(tmp_path / "raw", tmp_path / "night", denoiser="none")
+    preview = read_picture(frames_of(tmp_path / "night")[0].preview_path("preview.jpg"))
+    assert 200 < np.median(preview[70:]) < 230
 
 
 def test_rendering_needs_neither_the_sources_nor_the_cache(root, shoot):
@@ -173,9 +209,9 @@ def test_a_stopped_render_leaves_no_label_with_pictures_of_another_light(root, s
     before, (x, y, width, height) = labels_of(root), shoot.shots[0].card
     save_mark(frames_of(root)[0], "imported", Mark(((x, y, width, height - 8),)))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ispw_tools.night.render.finish", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("ispw_tools.night.pictures.finish", Mock(side_effect=KeyboardInterrupt))
         render_night(root)
-    assert labels_of(root) == before[1:] and not verify(root).faults
+    assert labels_of(root) == before[1:] and not verify_dataset(root).faults
     assert render_night(root).labelled == 4
 
 
@@ -197,13 +233,10 @@ def test_the_small_preview_matches_the_full_size_target(tmp_path, in_process, mo
     render_night(tmp_path / "night")
     (label,) = labels_of(tmp_path / "night")
     light, target = label["illuminant"], read_picture(tmp_path / "night" / label["target_path"])
-    tone_map = frame.tone_map(light)
+    development = Development(frame, light)
     assert target.shape == (901, 603, 3)
-    assert (
-        np.median(np.abs(finish(frame.toned(light, tone_map), sliders) - shrink(target, 300).astype(int)))
-        <= 2
-    )
-    zoomed = finish(frame.toned(light, tone_map, (351, 377, 100, 50)), sliders)
+    assert np.median(np.abs(finish(development.toned_small, sliders) - shrink(target, 300).astype(int))) <= 2
+    zoomed = finish(development.toned((351, 377, 100, 50)), sliders)
     assert np.abs(zoomed - target[377:427, 351:451].astype(int)).max() <= 1
 
 
@@ -213,7 +246,10 @@ def test_an_exported_tone_model_is_followed_and_kept(root, shoot, tmp_path):
     (tmp_path / "root.onnx").unlink()
     label, frame = labels_of(root)[0], frames_of(root)[0]
     x, y, width, height = shoot.shots[0].card
-    wanted = np.median(frame.balanced(label["illuminant"], shoot.shots[0].card)) ** 0.3
+    wanted = (
+        np.median(Development(frame, label["illuminant"]).balanced(frame.camera_rgb((x, y, width, height))))
+        ** 0.3
+    )
     toned = read_picture(root / label["toned_path"])
     assert np.median(toned[y : y + height, x : x + width]) / 65535 == pytest.approx(wanted, abs=0.01)
     shutil.rmtree(root / "toned")
@@ -271,6 +307,6 @@ def test_a_real_cr2_has_the_colours_of_its_cameras_jpeg(real_data, tmp_path, in_
     )
     (frame,) = frames_of(tmp_path / "night")
     light = frame.row["neutral"]
-    ours = srgb_decode(frame.toned(light, frame.tone_map(light)))
+    ours = srgb_decode(Development(frame, light).toned_small)
     theirs = srgb_decode(read_photo(real_data / "real-pairs/dslr/shot_c.jpg"))
     assert np.median(angular_error(shrink(ours, 30), shrink(theirs, 30))) < 4

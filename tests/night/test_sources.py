@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from ispw_tools.curate.verifying import verify
+from ispw_tools.curate.verifying import verify_dataset
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import UsageError
@@ -49,7 +49,7 @@ def test_a_source_that_is_damaged_later_is_named_and_keeps_its_label(root, raw, 
     for _ in range(2):
         done = ingest_night(raw, root)
         assert done.frames == 5 and [problem[:10] for problem in done.problems] == [name[:10]]
-    assert not render_night(root).problems and labels_of(root) == before and not verify(root).faults
+    assert not render_night(root).problems and labels_of(root) == before and not verify_dataset(root).faults
     (raw / name).write_bytes(whole)
     assert not ingest_night(raw, root).problems and labels_of(root) == before
 

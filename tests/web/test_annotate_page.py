@@ -13,7 +13,8 @@ from playwright.sync_api import expect
 from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.isp.sliders import Sliders
 from ispw_tools.metrics import angular_error
-from ispw_tools.night.marks import Mark, assess, load_marks, load_sliders, save_mark, save_sliders
+from ispw_tools.night.lights import assess
+from ispw_tools.night.marks import Mark, load_marks, load_sliders, save_mark, save_sliders
 from ispw_tools.night.marks_file import export_marks
 from ispw_tools.night.render import render_night
 

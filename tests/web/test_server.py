@@ -17,6 +17,7 @@ from ispw_tools.cli import main
 from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.isp.orientation import upright
 from ispw_tools.isp.sliders import Sliders, finish
+from ispw_tools.night.development import Development
 from ispw_tools.night.frames import Frame
 from ispw_tools.night.marks import Mark, save_mark
 from ispw_tools.simulate.scenes import dead_leaves
@@ -157,8 +158,11 @@ def test_a_held_window_is_shown_in_each_new_light(night, frames):
     easel = darkroom.Darkroom(night).easel(frame.id)
 
     for light in ((1.2, 1, 0.3), (0.6, 1, 0.7)):
-        assert np.array_equal(easel.plain(light, window, 300, 1), frame.plain(light, window, 1))
-        target = finish(frame.toned(light, frame.tone_map(light), window), Sliders(1))
+        development = Development(frame, light)
+        assert np.array_equal(
+            easel.plain(light, window, 300, 1), development.plain(frame.camera_rgb(window), 1)
+        )
+        target = finish(development.toned(window), Sliders(1))
         for exact in (True, False):
             assert np.array_equal(easel.finished(light, window, 300, Sliders(1), exact), target)
 
