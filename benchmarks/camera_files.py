@@ -4,13 +4,13 @@ Run: python benchmarks/camera_files.py
 """
 
 import tempfile
-import timeit
 from collections.abc import Callable
 from pathlib import Path
 
 import cv2
 import numpy as np
 import rawpy
+from measuring import timed
 from numpy.typing import NDArray
 from scipy import ndimage
 
@@ -21,7 +21,7 @@ from ispw_tools.simulate.files import write_dng, write_jpeg
 
 
 def compare(job: str, ours: Callable[[], object], name: str, theirs: Callable[[], object]) -> None:
-    ours_s, theirs_s = (min(timeit.repeat(call, number=1, repeat=5)) for call in (ours, theirs))
+    ours_s, theirs_s = (timed(call, repeats=5) for call in (ours, theirs))
     print(
         f"{job}: {1000 * ours_s:.0f} ms; {name}: {1000 * theirs_s:.0f} ms; {theirs_s / ours_s:.2f}× as fast"
     )
@@ -54,7 +54,9 @@ def main(folder: Path) -> None:
 
     compare("30 MP JPEG, checked", lambda: read_photo(srgb), "OpenCV, unchecked", with_opencv)
     compare("30 MP Adobe RGB JPEG to sRGB", lambda: read_photo(adobe), "OpenCV, not converted", with_opencv)
-    compare("12 MP DNG with its tags", lambda: read_raw(dng), "rawpy, pixels alone", lambda: with_rawpy(dng))
+    compare(
+        "12 MP plain DNG, tags too", lambda: read_raw(dng), "rawpy, pixels alone", lambda: with_rawpy(dng)
+    )
     compare(
         "12 MP demosaic",
         lambda: demosaic(pack(floats, "RGGB"), "RGGB"),

@@ -10,7 +10,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from ispw_tools.camera.guards import COPY_AGAIN, Unusable
-from ispw_tools.camera.values import is_invertible, neutral_from
+from ispw_tools.camera.values import bayer_pattern, is_invertible, neutral_from
 from ispw_tools.isp.colour import Calibration, ColourProfile, flat
 from ispw_tools.isp.mosaic import sites_yx
 from ispw_tools.isp.shading import GainMap, Shading
@@ -29,6 +29,7 @@ class DngTags:
     """The tags of a DNG's first directory and of the one with its RAW data. Keep the file open meanwhile."""
 
     def __init__(self, first: tifffile.TiffPage, main: tifffile.TiffPage) -> None:
+        self._main = main
         self._tags: Mapping[str, Any] = {tag.name: tag for page in (first, main) for tag in page.tags}
 
     def numbers(self, name: str, count: int | None = None) -> NDArray[np.float64] | None:
@@ -45,6 +46,27 @@ class DngTags:
         """A tag's one value, or 0."""
         values = self.numbers(name, 1)
         return 0.0 if values is None else float(values[0])
+
+    def is_plain(self, shape: tuple[int, int]) -> bool:
+        """Whether the file holds a mosaic of this shape as bare 16-bit values, linear up to white."""
+        main = self._main
+        return (
+            main.is_final
+            and (main.shape, main.bitspersample, main.sampleformat) == (shape, 16, tifffile.SAMPLEFORMAT.UINT)
+            and "LinearizationTable" not in self._tags
+            and all(self.number(name) in (0, 1) for name in ("LinearResponseLimit", "CFALayout"))
+        )
+
+    def stored(self, content: bytes) -> NDArray:
+        """The whole frame of a file that `is_plain`, as a view of its content."""
+        main = self._main
+        return np.ndarray(main.shape, main.parent.byteorder + "u2", content, main.dataoffsets[0])
+
+    def pattern(self, visible_yx: tuple[int, int] | None = None) -> str:
+        """The Bayer pattern of the active area, or of a visible area that starts here. Others are refused."""
+        cfa = bayer_pattern("".join("RGBCMYW"[colour] for colour in self._tags["CFAPattern"].value))
+        shift_yx = self._shift_yx(visible_yx) if visible_yx else (0, 0)
+        return "".join(np.roll(np.reshape(list(cfa), (2, 2)), shift_yx, axis=(0, 1)).flat)
 
     def colour(self) -> ColourProfile | None:
         """The colour matrices under each light whose temperature is known, or else the first alone."""

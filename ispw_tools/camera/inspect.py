@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,39 @@ import numpy as np
 from ispw_tools.camera.folders import find_photos, find_raws, is_camera_raw, is_mosaic
 from ispw_tools.camera.photo import read_colour_space, read_photo, read_photo_header
 from ispw_tools.camera.raw import read_raw
-from ispw_tools.camera.records import NO_DEFAULTS, MosaicDefaults, Tags
+from ispw_tools.camera.records import MosaicDefaults, Tags
 from ispw_tools.errors import SourceError, UsageError
+from ispw_tools.jobs import Crashed, Workers
 
 Findings = dict[str, Any]
+_WITHOUT_WORKERS = 8  # so few files are read in the time that workers take to start
 
 
-def inspect_files(paths: Iterable[Path], defaults: MosaicDefaults = NO_DEFAULTS) -> list[Findings]:
+def inspect_files(
+    files: str | Path | Iterable[str | Path],
+    *,
+    cfa: str | None = None,
+    black: float | None = None,
+    white: float | None = None,
+    jobs: int | None = None,
+    progress: bool = True,
+) -> list[Findings]:
     """Decode each file, or each shot in a folder, and return what was read in a form that JSON can hold.
 
     Every entry has `path`, `kind` ("raw" or "photo"), `usable` and `problem`. A usable one also has its
-    size as stored, its tags and, for RAW, its pattern, levels, colour and noise.
+    size as stored, its tags and, for RAW, its pattern, levels, colour and noise. `cfa`, `black` and `white`
+    describe bare mosaics whose JSON does not.
     """
-    return [_inspect(path, defaults) for path in _files(map(Path, paths))]
+    inspect = partial(_inspect, MosaicDefaults(cfa, black, white))
+    paths = list(_files(map(Path, [files] if isinstance(files, str | Path) else files)))
+    if len(paths) <= _WITHOUT_WORKERS:
+        return [inspect(path) for path in paths]
+    with Workers(jobs, progress=progress) as workers:
+        found = {
+            path: _heading(path, findings.problem) if isinstance(findings, Crashed) else findings
+            for path, findings in workers.map(inspect, paths, "Reading")
+        }
+    return [found[path] for path in paths]
 
 
 def describe(findings: Findings) -> str:
@@ -46,13 +67,19 @@ def _files(paths: Iterable[Path]) -> Iterator[Path]:
             raise UsageError(f"{path} holds no RAW files or photos; give camera files or their folder.")
 
 
-def _inspect(path: Path, defaults: MosaicDefaults) -> Findings:
-    is_raw = is_camera_raw(path) or is_mosaic(path)
-    findings = {"path": str(path), "kind": "raw" if is_raw else "photo", "usable": True, "problem": None}
+def _inspect(defaults: MosaicDefaults, path: Path) -> Findings:
+    heading = _heading(path)
     try:
-        return findings | (_raw_findings(path, defaults) if is_raw else _photo_findings(path))
+        return heading | (
+            _raw_findings(path, defaults) if heading["kind"] == "raw" else _photo_findings(path)
+        )
     except SourceError as error:
-        return findings | {"usable": False, "problem": error.problem}
+        return _heading(path, error.problem)
+
+
+def _heading(path: Path, problem: str | None = None) -> Findings:
+    kind = "raw" if is_camera_raw(path) or is_mosaic(path) else "photo"
+    return {"path": str(path), "kind": kind, "usable": problem is None, "problem": problem}
 
 
 def _raw_findings(path: Path, defaults: MosaicDefaults) -> Findings:

@@ -40,9 +40,15 @@ _LINEAR = (
 
 @dataclass(frozen=True)
 class _CameraFile:
+    content: bytes
     libraw: rawpy.RawPy
     dng: DngTags | None
     tags: Tags
+
+    @property
+    def visible_yx(self) -> tuple[int, int]:
+        """Where the visible area starts in the stored frame."""
+        return self.libraw.sizes.top_margin, self.libraw.sizes.left_margin
 
     def colour(self) -> ColourProfile | None:
         if self.dng:
@@ -61,7 +67,7 @@ class _CameraFile:
 
     def visible_colours(self) -> NDArray:
         """LibRaw's colour index of each site in the visible area's first cell."""
-        top, left = self.libraw.sizes.top_margin, self.libraw.sizes.left_margin
+        top, left = self.visible_yx
         return np.array([[self.libraw.raw_color(top + y, left + x) for x in (0, 1)] for y in (0, 1)])
 
     def pattern(self) -> str:
@@ -72,33 +78,50 @@ class _CameraFile:
 def read_mosaic(path: Path, kind: str | None) -> Raw:
     """The Bayer frame of a camera file whose first bytes show it to be of this kind."""
     with _opened(path, kind, bayer_only=True) as file:
-        libraw = file.libraw
-        if libraw.raw_type != rawpy.RawType.Flat:
-            raise Unusable(_LINEAR)
-        if libraw.num_colors == 1:
-            raise Unusable("a monochrome sensor has no colour mosaic; use a camera with a Bayer sensor")
-        if (pattern := libraw.raw_pattern) is not None and pattern.shape == (6, 6):
-            raise Unusable(X_TRANS)
-        cfa = bayer_pattern(file.pattern())
-        colours, colour, sizes = file.visible_colours(), file.colour(), libraw.sizes
-        black_dn = tuple(float(libraw.black_level_per_channel[colours[site]]) for site in sites_yx(cfa))
-        visible_yx = (sizes.top_margin, sizes.left_margin)
-        if file.dng:
-            black_dn = file.dng.black_dn(cfa, visible_yx) or black_dn
-        limits_dn = [limit for limit in libraw.camera_white_level_per_channel or () if limit > max(black_dn)]
-        return Raw(
-            mosaic_dn=libraw.raw_image_visible.copy(),  # LibRaw frees its own when the file is closed
-            cfa=cfa,
-            black_dn=black_dn,
-            white_dn=float(libraw.white_level),
-            clip_dn=float(min([libraw.white_level, *limits_dn])),
+        raw, dng, colour = _as_stored(file) or _unpacked(file), file.dng, file.colour()
+        return replace(
+            raw,
             neutral=file.neutral(colour),
             colour=colour,
-            shading=file.dng.shading(cfa, visible_yx) if file.dng else None,
-            noise_profile=noise_profile_from(file.dng.numbers("NoiseProfile")) if file.dng else None,
+            shading=dng.shading(raw.cfa, file.visible_yx) if dng else None,
+            noise_profile=noise_profile_from(dng.numbers("NoiseProfile")) if dng else None,
             baseline_ev=file.baseline_ev(),
             tags=file.tags,
         )
+
+
+def _unpacked(file: _CameraFile) -> Raw:
+    """The mosaic and its levels, by LibRaw."""
+    libraw = file.libraw
+    if libraw.raw_type != rawpy.RawType.Flat:
+        raise Unusable(_LINEAR)
+    if libraw.num_colors == 1:
+        raise Unusable("a monochrome sensor has no colour mosaic; use a camera with a Bayer sensor")
+    if (pattern := libraw.raw_pattern) is not None and pattern.shape == (6, 6):
+        raise Unusable(X_TRANS)
+    cfa, colours = bayer_pattern(file.pattern()), file.visible_colours()
+    black_dn = tuple(float(libraw.black_level_per_channel[colours[site]]) for site in sites_yx(cfa))
+    if file.dng:
+        black_dn = file.dng.black_dn(cfa, file.visible_yx) or black_dn
+    limits_dn = [limit for limit in libraw.camera_white_level_per_channel or () if limit > max(black_dn)]
+    white_dn = float(libraw.white_level)
+    mosaic_dn = libraw.raw_image_visible.copy()  # LibRaw frees its own when the file is closed
+    return Raw(mosaic_dn, cfa, black_dn, white_dn, clip_dn=float(min([white_dn, *limits_dn])))
+
+
+def _as_stored(file: _CameraFile) -> Raw | None:
+    """What `_unpacked` gives, for an uncompressed DNG such as Android phones write; None for any other file.
+
+    LibRaw would copy it a pixel at a time, which takes most of the time of reading it.
+    """
+    dng, sizes, (top, left) = file.dng, file.libraw.sizes, file.visible_yx
+    if not dng or not dng.is_plain((sizes.raw_height, sizes.raw_width)):
+        return None
+    cfa, white_dn = dng.pattern(file.visible_yx), dng.number("WhiteLevel")
+    if not (white_dn and (black_dn := dng.black_dn(cfa, file.visible_yx))):
+        return None
+    visible = dng.stored(file.content)[top : top + sizes.height, left : left + sizes.width]
+    return Raw(visible.astype(np.uint16), cfa, black_dn, white_dn, clip_dn=white_dn)
 
 
 def read_header(path: Path, kind: str | None) -> PhotoHeader:
@@ -118,7 +141,7 @@ def develop(path: Path, kind: str | None, min_side_px: int | None) -> NDArray[np
         colour, shading = file.colour(), None
         neutral = file.neutral(colour) or (colour.daylight_neutral() if colour else (1.0, 1.0, 1.0))
         if file.dng and libraw.raw_type == rawpy.RawType.Flat and file.pattern() in PATTERNS:
-            shading = file.dng.shading(file.pattern(), (sizes.top_margin, sizes.left_margin))
+            shading = file.dng.shading(file.pattern(), file.visible_yx)
         balanced = libraw.postprocess(
             half_size=min_side_px is not None and 2 * min_side_px <= max(sizes.width, sizes.height),
             user_wb=[1 / neutral[channel] for channel in (0, 1, 2, 1)],
@@ -156,7 +179,7 @@ def _opened(path: Path, kind: str | None, bayer_only: bool = False) -> Iterator[
             libraw.open_buffer(io.BytesIO(content))
             check_size(libraw.sizes.width, libraw.sizes.height)
             tags = tags_from(raw_exif_fields(content, kind))
-            yield _CameraFile(libraw, dng, tags if is_tiff else _completed(tags, libraw))
+            yield _CameraFile(content, libraw, dng, tags if is_tiff else _completed(tags, libraw))
         except rawpy.LibRawFileUnsupportedError as error:
             raise Unusable(
                 "it is damaged, or not a RAW format that LibRaw knows; "
@@ -200,14 +223,13 @@ def _check_tiff(content: bytes, suffix: str) -> DngTags | None:
 
 def _check_dng_pattern(dng: DngTags) -> None:
     """Refuse what LibRaw would force into a 2×2 pattern of whole numbers."""
-    pattern = dng.numbers("CFAPattern")
-    if pattern is None:
+    if dng.numbers("CFAPattern") is None:
         raise Unusable(_LINEAR)
     if dng.number("SampleFormat") == tifffile.SAMPLEFORMAT.IEEEFP:
         raise Unusable(
             "a floating-point DNG (a merged HDR) holds no sensor values; use the camera's own files"
         )
-    bayer_pattern("".join("RGBCMYW"[int(colour)] for colour in pattern))
+    dng.pattern()
 
 
 def _boxes_end(content: bytes) -> int:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ispw_tools.cli.options import Black, Cfa, Json, White
+from ispw_tools.cli.options import Black, Cfa, Jobs, Json, White
 
 app = typer.Typer()
 
@@ -20,6 +20,7 @@ def inspect(
     cfa: Cfa = None,
     black: Black = None,
     white: White = None,
+    jobs: Jobs = None,
 ) -> None:
     """Show what is read from camera files, and whether they can be used.
 
@@ -28,8 +29,7 @@ def inspect(
     Example: ispw-tools inspect card/phone/IMG_0001.dng card/dslr/DSC_0001.JPG
     """
     from ispw_tools.camera.inspect import describe, inspect_files
-    from ispw_tools.camera.records import MosaicDefaults
 
-    inspected = inspect_files(files, MosaicDefaults(cfa, black, white))
+    inspected = inspect_files(files, cfa=cfa, black=black, white=white, jobs=jobs)
     typer.echo(json.dumps(inspected, indent=2) if as_json else "\n\n".join(map(describe, inspected)))
     raise typer.Exit(0 if all(findings["usable"] for findings in inspected) else 1)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL.ExifTags import Base
 
+from ispw_tools import inspect_files
 from ispw_tools.camera.photo import read_photo_header
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import Tags
@@ -47,6 +48,13 @@ def test_every_file_is_shown_and_a_bad_one_sets_the_status(tmp_path, inspect):
     status, output = inspect(tmp_path / "a.dng", tmp_path / "c.jpg")
     assert status == 0
     assert "a.dng: usable RAW" in output and "GBRG" in output
+
+
+def test_a_whole_card_keeps_its_order(tmp_path):
+    for number in range(12):
+        write_jpeg(tmp_path / f"{number:02}.jpg", RGB, Tags(iso=100 + number))
+    found = inspect_files(str(tmp_path), jobs=2, progress=False)
+    assert [findings["iso"] for findings in found] == list(range(100, 112))
 
 
 def test_a_bare_mosaic_needs_its_options(tmp_path, inspect):

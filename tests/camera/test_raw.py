@@ -1,5 +1,7 @@
 import struct
 from dataclasses import replace
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL.ExifTags import Base
 
+from ispw_tools.camera import libraw
 from ispw_tools.camera.exif import raw_exif_fields, tags_from
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import Tags
@@ -73,6 +76,30 @@ def test_pattern_black_and_shading_stay_with_their_colour_in_any_active_area(tmp
     assert raw.mosaic_dn.min() == 100
     assert raw.black_dn == (1, 2, 3, 4)
     np.testing.assert_allclose(raw.shading.gains((5, 5)), np.tile(levels / 100, (1, 5, 5)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("area", [(0, 0, 64, 80), (3, 8, 60, 76), (4, 7, 61, 76), (5, 3, 62, 78)])
+@pytest.mark.parametrize(
+    ("tags", "by_libraw"),
+    [
+        ([], False),
+        ([(Base.LinearResponseLimit, "2I", 1, (1, 1))], False),
+        ([(Base.LinearResponseLimit, "2I", 1, (4, 5))], True),
+        ([(Base.LinearizationTable, "H", 1024, tuple(range(1023, -1, -1)))], True),
+    ],
+)
+def test_an_uncompressed_dng_is_read_as_libraw_reads_it(tmp_path, monkeypatch, order, area, tags, by_libraw):
+    monkeypatch.setattr(tifffile, "imwrite", partial(tifffile.imwrite, byteorder=order, rowsperstrip=5))
+    path = write_dng(
+        tmp_path / "a.dng", MOSAIC, cfa="GRBG", black_dn=(1, 2, 3, 4), active_area=area, extra_tags=tags
+    )
+    monkeypatch.setattr(libraw, "_unpacked", unpacked := Mock(wraps=libraw._unpacked))
+    ours = read_raw(path)
+    assert unpacked.called == by_libraw
+    monkeypatch.setattr(libraw, "_as_stored", lambda _: None)
+    np.testing.assert_equal(vars(ours), vars(read_raw(path)))
+    assert ours.mosaic_dn.flags.c_contiguous and ours.mosaic_dn.flags.writeable
 
 
 def test_gain_maps_keep_their_axes(tmp_path):
@@ -268,10 +295,10 @@ def test_real_cr2_matrix_is_libraws(real_data):
 
     path = real_data / "real-pairs/raw/IMG_5952.CR2"
     raw = read_raw(path)
-    with rawpy.imread(str(path)) as libraw:
+    with rawpy.imread(str(path)) as theirs:
         options = {"half_size": True, "use_camera_wb": True, "gamma": (1, 1), "no_auto_bright": True}
         camera, srgb = (
-            libraw.postprocess(output_color=space, output_bps=16, **options)[::9, ::9].reshape(-1, 3)
+            theirs.postprocess(output_color=space, output_bps=16, **options)[::9, ::9].reshape(-1, 3)
             for space in (rawpy.ColorSpace.raw, rawpy.ColorSpace.sRGB)
         )
     ours = np.clip(camera @ raw.colour.srgb_from_camera(raw.neutral).T, 0, 65535)
