@@ -8,6 +8,7 @@ python3 start.py lint           ruff on all code, and mypy on the source
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import venv
@@ -19,8 +20,11 @@ PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python
 
 
 def run(*command: object, cwd: Path = ROOT) -> None:
+    # Ctrl-C reaches the command too. Python would kill it a moment later, before it has saved its work.
+    usual = signal.signal(signal.SIGINT, lambda *_: None)
     if status := subprocess.call([str(part) for part in command], cwd=cwd):
         sys.exit(status)
+    signal.signal(signal.SIGINT, usual)
 
 
 def install(extras: str) -> None:
@@ -31,18 +35,8 @@ def install(extras: str) -> None:
     if not done.exists():
         print(f"Setting up {ENVIRONMENT}. This takes a few minutes, once.", file=sys.stderr)
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-        run(
-            PYTHON,
-            "-m",
-            "pip",
-            "install",
-            "-q",
-            "--disable-pip-version-check",
-            "-c",
-            pins,
-            "-e",
-            f".[{extras}]",
-        )
+        options = ["--quiet", "--disable-pip-version-check", "--constraint", pins]
+        run(PYTHON, "-m", "pip", "install", *options, "--editable", f".[{extras}]")
         done.touch()
 
 
@@ -72,6 +66,8 @@ def main(command: str = "--help", *arguments: str) -> None:
             run(PYTHON, "-m", *tool)
     else:
         run(PYTHON, "-m", "ispw_tools", command, *arguments, cwd=Path.cwd())
+        if command == "demo":
+            print(f"Without installing, write `python3 {sys.argv[0]}` for `ispw-tools`.", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Every flow once, on a small simulated shoot."""
 
-from collections.abc import Callable
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,9 +35,17 @@ def run_demo(
     photos: str | Path | None = None,
     *,
     jobs: int | None = None,
-    say: Callable[[str], object] = print,
+    progress: bool = True,
 ) -> Demo:
-    """Simulate a rig and a night shoot from the folder `photos`, or scikit-image's, and build both."""
+    """Simulate a rig and a night shoot from the folder `photos`, or scikit-image's, and build both.
+
+    With `progress`, each step and its result are told on standard error.
+    """
+
+    def say(message: str) -> None:
+        if progress:
+            print(message, file=sys.stderr)
+
     out = Path(out).absolute()
     scenes = find_photos(Path(photos)) if photos else sample_photos()
     if not scenes:
@@ -54,18 +62,18 @@ def run_demo(
     night_shoot = write_night_shoot(out / "night-shoot", scenes, captures=4, size=(960, 640))
 
     say("2/4 build-crops")
-    crops = build_crops(shoot.raw_dir, shoot.dslr_dir, out / "crops", jobs=jobs, progress=False)
+    crops = build_crops(shoot.raw_dir, shoot.dslr_dir, out / "crops", jobs=jobs, progress=progress)
     error_px = score_crops(shoot, crops.path, every=2).mean_px
     say(f"{crops}\nAgainst the simulation's truth, kept crops are {error_px:.2f} px off on average.")
 
     say("3/4 night ingest, import-marks and render")
     night = out / "night"
-    ingest_night(night_shoot.raw_dir, night, jobs=jobs, progress=False)
-    import_marks(night, night_shoot.marks, annotator="simulation", jobs=jobs, progress=False)
-    render_night(night, jobs=jobs, progress=False)
+    ingest_night(night_shoot.raw_dir, night, jobs=jobs, progress=progress)
+    import_marks(night, night_shoot.marks, annotator="simulation", jobs=jobs, progress=progress)
+    render_night(night, jobs=jobs, progress=progress)
     say(f"Report: {night / 'report.html'}")
 
     say("4/4 validate, with a short training")
-    verdict = validate_dataset(crops.path, training="short", jobs=jobs)
+    verdict = validate_dataset(crops.path, training="short", jobs=jobs, progress=progress)
     say(f"{verdict.headline}\nReport: {verdict.report}")
     return Demo(crops, error_px, night, verdict)

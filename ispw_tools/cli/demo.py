@@ -22,6 +22,6 @@ def demo(
     """Run every flow once, on a small simulated shoot."""
     from ispw_tools.demo import run_demo
 
-    done = run_demo(out, photos, jobs=jobs, say=say)
+    done = run_demo(out, photos, jobs=jobs)
     say(f"\nOpen {done.crops.report}\nThen try: ispw-tools annotate {done.night}")
     raise typer.Exit(0 if done.verdict.sound else 1)
