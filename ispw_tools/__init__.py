@@ -34,7 +34,7 @@ _HOMES = {
     "to_lightroom": "night.editor:to_lightroom",
     "train": "training.loop:train",
     "validate_dataset": "validate.verdict:validate_dataset",
-    "verify_dataset": "curate.verifying:verify",
+    "verify_dataset": "curate.verifying:verify_dataset",
 }
 __all__ = list(_HOMES)
 

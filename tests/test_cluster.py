@@ -11,7 +11,7 @@ import pytest
 
 from ispw_tools.benchmark.compare import benchmark_dataset
 from ispw_tools.crops.build import build_crops
-from ispw_tools.curate.verifying import verify
+from ispw_tools.curate.verifying import verify_dataset
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.errors import IspwError, SourceError, UsageError
@@ -67,7 +67,7 @@ def losing_a_worker(cluster, function):
 def assert_same(first, second, manifests):
     for name in manifests:
         assert open_dataset(first).rows(name) == open_dataset(second).rows(name)
-    assert verify(second).faults == []
+    assert verify_dataset(second).faults == []
 
 
 @pytest.fixture(scope="module")

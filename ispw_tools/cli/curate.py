@@ -43,7 +43,8 @@ def filter_command(
 
     It first shows what would change. A limit that is not given stays as it is. Later builds keep them.
     """
-    from ispw_tools.curate.filtering import Changes, filter_crops
+    from ispw_tools.curate.filtering import filter_crops
+    from ispw_tools.curate.rulings import Changes
 
     def confirm(changes: Changes) -> bool:
         say(str(changes))
@@ -70,9 +71,9 @@ def filter_command(
 @app.command("report", epilog="Example: ispw-tools report ds")
 def report_command(dataset: DatasetArgument) -> None:
     """Redraw report.html, and show the balance of ISO, brightness and scenes across the splits."""
-    from ispw_tools.curate.reporting import report
+    from ispw_tools.curate.reporting import report_dataset
 
-    written = report(dataset)
+    written = report_dataset(dataset)
     typer.echo(str(written.balance))
     say(f"Report: {written.page}")
 
@@ -132,9 +133,9 @@ def split_command(
 @app.command("verify", epilog="Example: ispw-tools verify ds")
 def verify_command(dataset: DatasetArgument, as_json: Json = False, jobs: _Threads = None) -> None:
     """Check schemas, files, checksums, sizes and leaks. It needs no camera files, and writes nothing."""
-    from ispw_tools.curate.verifying import verify
+    from ispw_tools.curate.verifying import verify_dataset
 
-    result = verify(dataset, jobs=jobs, progress=True)
+    result = verify_dataset(dataset, jobs=jobs, progress=True)
     if as_json:
         typer.echo(json.dumps(asdict(result), indent=2))
     else:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from ispw_tools.curate.formats import ZRR_BLACK_DN, ZRR_WHITE_DN, hub_split
 from ispw_tools.curate.layouts import bundled_layouts
+from ispw_tools.curate.leaks import shared_sources
 from ispw_tools.curate.publishing import Publication, Sample
-from ispw_tools.curate.verifying import leaks
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.summary import in_split_order
 
@@ -137,7 +137,7 @@ class Card:
             yield f"| {split} | {' | '.join(f'{count:,}' if count else 'unknown' for count in cells)} |"
         yield ""
         yield f"RAW sizes, with the number of samples: {self._tally('size')}."
-        if any(leaks(list(self._publication.captures.values()))):
+        if any(shared_sources(self._publication.captures.values())):
             yield "**Some scenes are in more than one split, which flatters scores.**"
         elif not self._publication.imported:
             yield "Captures that were found to show one scene are in one split."

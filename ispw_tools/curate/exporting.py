@@ -14,9 +14,9 @@ from tqdm import tqdm
 
 from ispw_tools.benchmark.samples import stale_frames
 from ispw_tools.curate.card import Card
-from ispw_tools.curate.filtering import pending_changes
 from ispw_tools.curate.formats import WRITERS, Files, Writer
 from ispw_tools.curate.publishing import Publication, Sample
+from ispw_tools.curate.rulings import pending_changes
 from ispw_tools.dataset.files import PARTIAL_SUFFIX
 from ispw_tools.dataset.folder import DatasetFolder, Row, open_dataset
 from ispw_tools.dataset.summary import in_split_order

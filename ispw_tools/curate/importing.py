@@ -14,8 +14,8 @@ from urllib.parse import quote
 import numpy as np
 
 from ispw_tools.camera.records import MosaicDefaults
+from ispw_tools.curate.applying import apply_decisions
 from ispw_tools.curate.checking import ABSENCES, Item, checked_items
-from ispw_tools.curate.filtering import apply_decisions
 from ispw_tools.curate.layouts import Layout, load_layout
 from ispw_tools.curate.matching import Pattern
 from ispw_tools.curate.reporting import write_report

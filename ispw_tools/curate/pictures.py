@@ -1,24 +1,21 @@
 """The pictures that a sample's row names, and what each must be like."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 from numpy.typing import NDArray
 
-from ispw_tools.curate.checking import read_header
 from ispw_tools.dataset.files import checksum
 from ispw_tools.dataset.folder import DatasetFolder, Row
-from ispw_tools.dataset.pictures import read_picture
+from ispw_tools.dataset.pictures import decode_picture
+from ispw_tools.dataset.png import png_shape
 from ispw_tools.errors import SourceError
 from ispw_tools.isp.orientation import upright_size
 
 ID_COLUMNS = {"crops": "crop_id", "wholes": "whole_id", "labels": "capture_id"}
 """The manifests whose rows are samples."""
-_REMEDY = "Restore it from a copy, or delete it and build the dataset again."
 
 
-@dataclass(frozen=True)
-class StoredPicture:
+class StoredPicture(NamedTuple):
     path: str
     sha256: str | None
     """None in an import."""
@@ -29,34 +26,34 @@ class StoredPicture:
         """The file's bytes. Raises `SourceError` if it is missing or not as it was written."""
         path = dataset.file(self.path)
         try:
-            content = path.read_bytes()
+            with path.open("rb", buffering=0) as file:
+                content = file.readall()
         except OSError as error:
-            raise SourceError(path, f"cannot be read ({error.strerror}). {_REMEDY}") from None
+            raise self._fault(dataset, f"cannot be read ({error.strerror})") from None
         if self.sha256 and checksum(content) != self.sha256:
-            raise SourceError(path, f"has changed: its checksum is not the manifest's. {_REMEDY}")
+            raise self._fault(dataset, "has changed: its checksum is not the manifest's")
         return content
 
     def pixels(self, dataset: DatasetFolder) -> NDArray:
         """As `content`, but decoded, and checked for its size and channels too."""
-        if self.sha256:
-            self.content(dataset)
-        picture = read_picture(path := dataset.file(self.path))
-        self._check_shape(path, (picture.shape[1], picture.shape[0]), 1 if picture.ndim == 2 else 3)
+        picture = decode_picture(self.content(dataset), dataset.file(self.path))
+        self._check_shape(dataset, (picture.shape[1], picture.shape[0], 1 if picture.ndim == 2 else 3))
         return picture
 
     def check(self, dataset: DatasetFolder) -> str:
         """Raises `SourceError` at any fault, and returns a checksum of the file or else of its pixels."""
-        if not self.sha256:
+        if not (self.sha256 and (shape := png_shape(self.content(dataset)))):
             return checksum(self.pixels(dataset).tobytes())
-        self.content(dataset)
-        path = dataset.file(self.path)
-        self._check_shape(path, *read_header(path))
+        self._check_shape(dataset, shape)
         return self.sha256
 
-    def _check_shape(self, path: Path, size: tuple[int, int], channels: int) -> None:
-        if (size, channels) != (expected := (self.size or size, self.channels)):
-            found, wanted = (f"{w}×{h}×{depth}" for (w, h), depth in ((size, channels), expected))
-            raise SourceError(path, f"is {found} and should be {wanted}. {_REMEDY}")
+    def _check_shape(self, dataset: DatasetFolder, shape: tuple[int, int, int]) -> None:
+        if shape != (expected := (*(self.size or shape[:2]), self.channels)):
+            raise self._fault(dataset, "is {}×{}×{} and should be {}×{}×{}".format(*shape, *expected))
+
+    def _fault(self, dataset: DatasetFolder, cause: str) -> SourceError:
+        remedy = "download it again" if dataset.imported else "delete it and build the dataset again"
+        return SourceError(dataset.file(self.path), f"{cause}. Restore it from a copy, or {remedy}.")
 
 
 def pictures_of(manifest: str, row: Row) -> dict[str, StoredPicture]:

@@ -20,20 +20,20 @@ class Report:
     balance: Balance
 
 
-def report(path: str | Path) -> Report:
+def report_dataset(dataset: str | Path, *, progress: bool = True) -> Report:
     """Write a dataset's report.html anew from its manifests, and tell how alike its splits are."""
-    return write_report(open_dataset(path))
+    return write_report(open_dataset(dataset), progress)
 
 
-def write_report(dataset: DatasetFolder) -> Report:
+def write_report(dataset: DatasetFolder, progress: bool = False) -> Report:
     page = dataset.root / "report.html"
     if dataset.kind == "crops":
-        return Report(page, write_crop_report(dataset, summarise(dataset)))
+        return Report(page, write_crop_report(dataset, summarise(dataset), progress))
     captures = dataset.rows("captures", [*BALANCE_COLUMNS, "split", "reason", "detail"])
     # Before the first render, the frames that wait for labels are what there is to balance.
     samples = dataset.rows("labels") if dataset.has("labels") else captures
     balance = balance_of({(row["split"], row["capture_id"]): 1 for row in samples if row["split"]}, captures)
-    if "imported" in dataset.info:
+    if dataset.imported:
         write_page(
             page,
             "imported-night.html",
@@ -44,7 +44,9 @@ def write_report(dataset: DatasetFolder) -> Report:
             unused=[row for row in captures if row["reason"]],
         )
     else:
-        from ispw_tools.night.report import write_report as write_night_report
+        from ispw_tools.night.report import (
+            write_report as write_night_report,
+        )  # needs rawpy, which imports do not
 
         write_night_report(dataset)
     return Report(page, balance)

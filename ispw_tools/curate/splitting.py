@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from ispw_tools.curate.filtering import apply_decisions
+from ispw_tools.curate.applying import apply_decisions
 from ispw_tools.curate.reporting import Report, write_report
 from ispw_tools.dataset.decisions import Decisions
 from ispw_tools.dataset.files import fingerprint

@@ -6,11 +6,13 @@ than writing most manifests and their report.
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 class Coded(NamedTuple):
@@ -18,8 +20,27 @@ class Coded(NamedTuple):
 
     texts: list[str]
     """Null is the empty text."""
-    codes: NDArray[np.intp]
+    codes: NDArray[np.integer]
     """Each row's index into `texts`."""
+
+    def equals(self, *texts: str) -> NDArray[np.bool_]:
+        """Which rows hold one of these."""
+        return np.array([text in texts for text in self.texts]).take(self.codes)
+
+    def tally(self, chosen: NDArray[np.bool_] | None = None) -> dict[str, int]:
+        """How often each text occurs, in all the rows or the chosen ones."""
+        codes = self.codes if chosen is None else self.codes.compress(chosen)
+        counts = np.bincount(codes, minlength=len(self.texts)).tolist()
+        return {text: count for text, count in zip(self.texts, counts, strict=True) if count}
+
+    def replaced(self, other: "Coded", chosen: NDArray[np.bool_]) -> "Coded":
+        """With the other's texts in the chosen rows. Each text keeps the code that it has here."""
+        index = {text: code for code, text in enumerate(dict.fromkeys([*self.texts, *other.texts]))}
+        theirs = np.array([index[text] for text in other.texts], np.int32).take(other.codes)
+        return Coded(list(index), np.where(chosen, theirs, self.codes))
+
+    def column(self) -> pa.Array:
+        return take(array_of([text or None for text in self.texts], pa.string()), self.codes)
 
 
 def table_of(rows: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.Table:
@@ -47,25 +68,37 @@ def array_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [known, starts], children=[elements])
 
 
-def numbers(column: pa.Array) -> NDArray[np.floating]:
+def take(table: pa.Table | pa.Array, rows: NDArray[np.integer]) -> pa.Table | pa.Array:
+    return table.take(
+        pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows.astype(np.int64))])
+    )
+
+
+def numbers(column: Column) -> NDArray[np.floating]:
     """With NaN for null."""
     if not len(column):
         return np.zeros(0)
-    return np.asarray(pa.RecordBatch.from_arrays([column], ["values"]).to_tensor(null_to_nan=True))[:, 0]
+    return np.asarray(pa.RecordBatch.from_arrays([_whole(column)], ["values"]).to_tensor(null_to_nan=True))[
+        :, 0
+    ]
 
 
-def flags(condition: pa.Array) -> NDArray[np.bool_]:
+def flags(condition: Column) -> NDArray[np.bool_]:
     """False where the condition is unknown."""
     return numbers(condition.cast(pa.uint8())) == 1
 
 
-def coded(column: pa.DictionaryArray) -> Coded:
-    texts = [*column.dictionary.to_pylist(), ""]
-    return Coded(texts, np.fmin(numbers(column.indices), len(texts) - 1).astype(np.intp))
+def coded(column: Column) -> Coded:
+    """Quickest if it was read as a dictionary."""
+    encoded = _whole(column.dictionary_encode())
+    texts = list(dict.fromkeys([*encoded.dictionary.to_pylist(), ""]))
+    if not encoded.null_count:
+        return Coded(texts, np.from_dlpack(encoded.indices))
+    codes = numbers(encoded.indices)
+    return Coded(texts, np.where(np.isnan(codes), texts.index(""), codes).astype(np.int32))
 
 
-def tally(column: Coded, chosen: NDArray[np.bool_] | None = None) -> dict[str, int]:
-    """How often each text occurs in the chosen rows."""
-    codes = column.codes if chosen is None else column.codes[chosen]
-    counts = np.bincount(codes, minlength=len(column.texts)).tolist()
-    return {text: count for text, count in zip(column.texts, counts, strict=True) if count}
+def _whole(column: Column) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return pa.concat_arrays(column.chunks or [pa.nulls(0, column.type)])

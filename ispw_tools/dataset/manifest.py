@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ispw_tools.dataset.columns import table_of
+from ispw_tools.dataset.columns import table_of, take
 from ispw_tools.dataset.files import atomic_path
 from ispw_tools.dataset.schemas import schema_of
 from ispw_tools.errors import DatasetError
@@ -72,17 +72,17 @@ class Manifest:
     def rows_at(
         self, numbers: Iterable[int], columns: Sequence[str] | None = None
     ) -> dict[int, dict[str, Any]]:
-        """A few rows, by number. Only the parts of the file that hold them are read."""
-        rows, held = {}, -1
+        """These rows by number, in order. Only the parts of the file that hold them are read."""
+        wanted, rows = np.array(sorted(set(numbers)), int), []
         with self.opened() as file:
             starts = np.cumsum(
                 [0, *(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))]
             )
-            for number in sorted(numbers):
-                if (group := int(starts.searchsorted(number, "right")) - 1) != held:
-                    held, table = group, file.read_row_group(group, columns)
-                rows[number] = table.slice(number - starts[group], 1).to_pylist()[0]
-        return rows
+            groups = starts.searchsorted(wanted, "right") - 1
+            for group in dict.fromkeys(groups.tolist()):
+                table = file.read_row_group(group, columns, use_threads=False)
+                rows += take(table, wanted[groups == group] - starts[group]).to_pylist()
+        return dict(zip(wanted.tolist(), rows, strict=True))
 
     def write(self, tables: Iterable[pa.Table | pa.RecordBatch]) -> None:
         # Measures and checksums hardly shrink, and no reader skips rows by their statistics.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ispw_tools.dataset.columns import coded, flags, tally
+from ispw_tools.dataset.columns import coded, flags
 from ispw_tools.dataset.folder import DatasetFolder
 
 SPLITS = ("train", "val", "test")
@@ -68,8 +68,8 @@ def summarise(dataset: DatasetFolder) -> CropSummary:
     rejected: Counter[str] = Counter()
     for batch in dataset.manifest("crops").coded_batches(["kept", "split", "reason"]):
         is_kept = flags(batch["kept"])
-        kept.update(tally(coded(batch["split"]), is_kept))
-        rejected.update(tally(coded(batch["reason"]), ~is_kept))
+        kept.update(coded(batch["split"]).tally(is_kept))
+        rejected.update(coded(batch["reason"]).tally(~is_kept))
     columns = ["capture_id", "status", "detail", "raw_source", "target_source", "scene", "scale", "reference"]
     captures = dataset.rows("captures", columns)
     notes = []

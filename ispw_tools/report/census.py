@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.dataset.columns import Coded, coded, flags, numbers, tally
+from ispw_tools.dataset.columns import Coded, coded, flags, numbers
 from ispw_tools.dataset.manifest import Manifest
 
 BINS = {"ncc": np.linspace(0, 1, 51), "misalignment_px": np.linspace(0, 4, 81)}
@@ -40,9 +40,9 @@ class Census:
         return ranked | {"Some": _spread(self._unmeasured)}
 
     def _count(self, captures: Coded, splits: Coded, kept: NDArray, measures: dict[str, NDArray]) -> None:
-        self.totals.update(tally(captures))
+        self.totals.update(captures.tally())
         for code, split in enumerate(splits.texts):
-            for capture, count in tally(captures, kept & (splits.codes == code)).items():
+            for capture, count in captures.tally(kept & (splits.codes == code)).items():
                 self.kept[split, capture] += count
         for name, counts in self.histograms.items():
             count = counts.shape[1]

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from ispw_tools.crops.judging import MEASURES, REASONS, judge, review_of
 from ispw_tools.crops.settings import Limits
-from ispw_tools.curate.filtering import apply_decisions, filter_crops, pending_changes
-from ispw_tools.curate.reporting import report
-from ispw_tools.curate.verifying import verify
+from ispw_tools.curate.applying import apply_decisions
+from ispw_tools.curate.filtering import filter_crops
+from ispw_tools.curate.reporting import report_dataset
+from ispw_tools.curate.rulings import pending_changes
+from ispw_tools.curate.verifying import verify_dataset
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset, writing
 from ispw_tools.errors import UsageError
@@ -38,7 +40,7 @@ def test_restored_crops_are_those_of_a_fresh_build_and_a_later_build_agrees(crop
     after = kept(crops)
     assert changes.restored.total() == len(after.keys() - before.keys()) > 0
     assert changes.rejected.total() == len(before.keys() - after.keys())
-    assert verify(crops.root).faults == []
+    assert verify_dataset(crops.root).faults == []
     assert after == kept(build(tmp_path / "fresh", min_ncc=0.3, max_misalignment=0.6))
     assert after == kept(build(crops.root))
 
@@ -69,7 +71,7 @@ def test_a_restored_crop_whose_picture_is_lost_is_cut_again(crops):
     crops.file(row["target_path"]).unlink()
     assert review(crops, {key: True}).restored == {"reviewed": 1}
     assert kept(crops)[key] == row
-    assert verify(crops.root).faults == []
+    assert verify_dataset(crops.root).faults == []
 
 
 def test_crops_whose_sources_are_gone_wait_for_them(crops, command):
@@ -148,7 +150,7 @@ def test_balance_weighs_captures_by_their_samples():
 def test_every_kind_has_a_report(kind, request):
     dataset = request.getfixturevalue(kind)
     (dataset.root / "report.html").unlink(missing_ok=True)
-    written = report(dataset.root)
+    written = report_dataset(dataset.root)
     samples = kept(dataset).values() if dataset.kind == "crops" else dataset.rows("labels")
     counts = {name: split.samples for name, split in written.balance.splits.items()}
     assert counts == Counter(row["split"] for row in samples)
@@ -158,8 +160,6 @@ def test_every_kind_has_a_report(kind, request):
 
 
 def test_the_crop_report_imports_nothing_slow(crops):
-    script = (
-        "import sys; from ispw_tools.curate.reporting import report; report(sys.argv[1]); print(*sys.modules)"
-    )
+    script = "import sys; from ispw_tools.curate.reporting import report_dataset as r; r(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, crops.root], text=True).split()
     assert not {"pandas", "matplotlib", "torch"} & set(modules)

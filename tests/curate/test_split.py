@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from ispw_tools.curate.splitting import split_dataset
-from ispw_tools.curate.verifying import verify
+from ispw_tools.curate.verifying import verify_dataset
 from ispw_tools.dataset.splits import HELD_OUT, Place, store_places, stored_places
 from ispw_tools.errors import UsageError
 from ispw_tools.night.render import render_night
@@ -29,7 +29,7 @@ def test_ratios_keep_scenes_whole_and_a_later_build_agrees(crops, build):
     result = split_dataset(crops.root, ratios={"train": 40, "test": 60}, jobs=1)
     assert result.counts == {"train": 2, "test": 3}
     assert splits(crops)[0] == splits(crops)[4]
-    assert verify(crops.root).faults == []
+    assert verify_dataset(crops.root).faults == []
     decided = {name: crops.rows(name) for name in ("captures", "crops", "wholes")}
     build(crops.root, min_ncc=0.97)
     assert {name: crops.rows(name) for name in decided} == decided
@@ -44,7 +44,7 @@ def test_lists_that_would_leak_are_named_and_refused(crops, command, tmp_path):
     assert f"{last} in val" in said
     assert command("split", crops.root, *lists, "--allow-leaks")[0] == 0
     assert splits(crops) == ["test", "train", "train", "train", "val"]
-    assert {fault.kind for fault in verify(crops.root).faults} == {"leak"}
+    assert {fault.kind for fault in verify_dataset(crops.root).faults} == {"leak"}
 
 
 def test_a_list_takes_its_scenes_along_and_ratios_deal_the_rest(crops, tmp_path):
@@ -72,7 +72,7 @@ def test_a_capture_that_was_held_out_rejoins_its_scene(crops, build):
     assert sum(row["kept"] for row in crops.rows("crops")) == whole
     places = stored_places(crops.decisions)
     assert places[ids[0]] == places[ids[4]] == places["away"]
-    assert verify(crops.root).faults == []
+    assert verify_dataset(crops.root).faults == []
 
 
 def test_without_a_cache_the_stored_scenes_serve(crops):
@@ -97,7 +97,7 @@ def test_an_import_without_captures_takes_lists_alone(zurich, tmp_path):
     split_dataset(zurich.root, lists={"val": listing(tmp_path, "val", ["train/huawei_raw/0.png", "3"])})
     found = {row["crop_id"]: row["split"] for row in zurich.rows("crops")}
     assert [found[f"train-{number}"] for number in range(4)] == ["val", "train", "train", "val"]
-    assert verify(zurich.root).faults == []
+    assert verify_dataset(zurich.root).faults == []
 
 
 @pytest.mark.parametrize("ratios", ["80", "a,b,c", "0,0,0", "-1,1,1", "1,nan,1", "inf,1,1", ""])

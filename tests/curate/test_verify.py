@@ -5,13 +5,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from ispw_tools.curate.verifying import verify
+from ispw_tools.curate.verifying import verify_dataset
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.pictures import write_png
 
 
 def messages(dataset):
-    return "\n".join(f"{fault.kind}: {fault.message}" for fault in verify(dataset.root).faults)
+    return "\n".join(f"{fault.kind}: {fault.message}" for fault in verify_dataset(dataset.root).faults)
 
 
 @pytest.mark.parametrize("kind", ["crops", "night"])
@@ -82,7 +82,7 @@ def test_night_pictures(night):
     night.file(first["toned_path"]).write_bytes(b"")
     night.file(second["denoised_path"]).unlink()
     night.write_rows("labels", [first | {"illuminant": [1, float("nan"), 1]}])
-    faults = [fault.message for fault in verify(night.root).faults]
+    faults = [fault.message for fault in verify_dataset(night.root).faults]
     assert len(faults) == 3
     for expected, fault in zip(("illuminant", "toned", "denoised"), faults, strict=True):
         assert expected in fault

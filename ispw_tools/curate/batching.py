@@ -1,0 +1,37 @@
+"""Small jobs on many files, in batches."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ispw_tools.errors import DatasetError
+from ispw_tools.jobs import Crashed, Workers
+from ispw_tools.progress import progress_bar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_FEW = 4
+"""So many batches are done before a worker would have started."""
+
+
+def map_batches(
+    function: Callable[[Sequence[Item]], Result],
+    items: Sequence[Item],
+    size: int,
+    workers: Workers,
+    label: str,
+) -> list[Result]:
+    """The result of each `size` items, in order. A batch should take about a tenth of a second."""
+    batches = [items[start : start + size] for start in range(0, len(items), size)]
+    alone = len(batches) <= _FEW or workers.jobs == 1
+    done = ((batch, function(batch)) for batch in batches) if alone else workers.map(function, batches)
+    results = {}
+    with progress_bar(label, workers.progress, total=len(items), delay=1) as bar:
+        for batch, result in done:
+            if isinstance(result, Crashed):
+                raise DatasetError(
+                    f"{label}: one from {batch[0]} to {batch[-1]} crashed its reader, being damaged or too "
+                    "large for memory. Restore those files."
+                )
+            results[batch[0]] = result
+            bar.update(len(batch))
+    return [results[batch[0]] for batch in batches]
