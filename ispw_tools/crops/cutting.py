@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,10 @@ from ispw_tools.camera.photo import read_photo
 from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import MosaicDefaults, Raw
 from ispw_tools.crops.dense import DenseWarp
-from ispw_tools.dataset.files import file_checksum
+from ispw_tools.dataset.files import file_checksum, write_atomic
 from ispw_tools.dataset.folder import DatasetFolder, Row
-from ispw_tools.dataset.pictures import write_png
+from ispw_tools.dataset.pictures import read_picture, write_png
+from ispw_tools.dataset.png import SlidingEncoder
 from ispw_tools.errors import SourceError
 
 PICTURES = ("raw", "target", "mask")
@@ -27,7 +29,8 @@ class Cutter:
     def __init__(self, dataset: DatasetFolder, capture: Row) -> None:
         self._dataset, self._capture = dataset, capture
         self._exposure: _Exposure | None = None
-        self._raw_checksums: dict[str, str] = {}
+        self._encoders = {name: SlidingEncoder() for name in PICTURES}
+        self._checksums: dict[str, str] = {}
 
     @cached_property
     def raw(self) -> Raw:
@@ -52,16 +55,24 @@ class Cutter:
 
     def write(self, rows: Iterable[Row]) -> None:
         """Write these rows' pictures, and fill in their paths and checksums."""
-        for row in sorted(rows, key=lambda row: row["target_source"]):
+        for row in sorted(rows, key=itemgetter("target_source", "x", "y")):
             stem = row.get("crop_id") or row["whole_id"]
             for name, picture in self.pictures(row).items():
                 # An id ends with the exposure, and all exposures of a crop share its RAW.
                 own_stem = stem.rpartition("_")[0] if name == "raw" and "crop_id" in row else stem
                 path = f"{self._capture['folder']}/{name}/{own_stem}.png"
-                checksum = self._raw_checksums.get(path) or write_png(self._dataset.root / path, picture)
-                if name == "raw":
-                    self._raw_checksums[path] = checksum
-                row |= {f"{name}_path": path, f"{name}_sha256": checksum}
+                if path not in self._checksums:
+                    self._checksums[path] = self._write(self._dataset.root / path, name, picture, row)
+                row |= {f"{name}_path": path, f"{name}_sha256": self._checksums[path]}
+
+    def _write(self, path: Path, name: str, picture: NDArray, row: Row) -> str:
+        # Another exposure's row may hold this RAW's checksum, which another machine's encoder would change.
+        if name == "raw" and _holds(path, picture):
+            return file_checksum(path)
+        if name == "target" and not row.get("flow_path"):  # warped on its own, so it overlaps no other
+            return write_png(path, picture)
+        column = row["target_source"], row["x"], picture.shape
+        return write_atomic(path, self._encoders[name].encode(picture, column, row["y"]))
 
     def _loaded(self, name: str) -> "_Exposure":
         if self._exposure is None or self._exposure.name != name:
@@ -77,6 +88,13 @@ class Cutter:
                 path, "is missing or has changed; put it back, or run build-crops on its new place"
             )
         return path
+
+
+def _holds(path: Path, picture: NDArray) -> bool:
+    try:
+        return path.exists() and np.array_equal(read_picture(path), picture)
+    except SourceError:
+        return False
 
 
 class _Exposure:

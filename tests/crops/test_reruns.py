@@ -10,10 +10,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from ispw_tools import open_dataset
+from ispw_tools.crops.cutting import Cutter
 from ispw_tools.dataset.decisions import REVIEW
+from ispw_tools.dataset.files import file_checksum
 from ispw_tools.dataset.folder import writing
+from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.dataset.splits import Place, store_places
 from ispw_tools.errors import DatasetError, UsageError
 from ispw_tools.simulate.files import write_jpeg
@@ -191,3 +195,13 @@ def test_a_capture_that_was_away_is_checked_when_it_returns(tmp_path):
         "test",
         "train",
     ]
+
+
+def test_cutting_one_exposure_leaves_the_raw_that_the_others_share(card, tmp_path):
+    _, captures, crops = build(card, tmp_path / "ds", ev="all")
+    dataset, row = open_dataset(tmp_path / "ds"), next(row for row in crops if row["kept"])
+    path = dataset.file(row["raw_path"])
+    Image.fromarray(read_picture(path)).save(path)  # as another encoder wrote it
+    before = file_checksum(path)
+    Cutter(dataset, captures[0]).write([row])
+    assert row["raw_sha256"] == file_checksum(path) == before
