@@ -14,6 +14,8 @@ from ispw_tools.align.features import root_sift
 _CENTRES = 256
 _TRAINING_PICTURES = 32
 _TRAINING_POINTS = 8000
+_MAX_ENTRIES = 1_000_000
+"""A query reads no more of the index. From about 20,000 pictures on, it drops its commonest words."""
 
 Descriptors = NDArray[np.uint8]
 Words = NDArray[np.uint16]
@@ -42,10 +44,11 @@ class WordIndex:
 
     def likeness(self, words: Words) -> NDArray[np.float64]:
         """The cosine between these words and each picture's."""
+        words = words[np.argsort(self._counts[words], kind="stable")]
+        words = words[np.cumsum(self._counts[words]) <= _MAX_ENTRIES]
         counts, weights = self._counts[words], self._weights[words]
-        entries = np.repeat(self._starts[words] + counts - np.cumsum(counts), counts) + np.arange(
-            counts.sum()
-        )
+        firsts = self._starts[words] + counts - np.cumsum(counts)
+        entries = np.repeat(firsts, counts) + np.arange(counts.sum())
         shared = np.bincount(self._pictures[entries], np.repeat(weights, counts), len(self.words))
         return shared / (self._norms * np.sqrt(weights.sum() + 1e-9))
 
