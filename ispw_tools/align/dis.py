@@ -24,16 +24,18 @@ def even_contrast(grey: Plane) -> NDArray:
     return cv2.add(cv2.divide(detail, spread, scale=36), 128.0, dtype=cv2.CV_8U)
 
 
-def dis_flow(reference: NDArray, moving: NDArray, steps: int, smoothness: float) -> Plane:
+def dis_flow(reference: NDArray, moving: NDArray, steps: int, smoothness: float, stride: int = 4) -> Plane:
     """(H, W, 2) flow between two results of `even_contrast`; none if a side is under 32 pixels.
 
-    The reference at p shows what the moving picture shows at p + flow. Each patch takes up to
-    `steps`. `smoothness` keeps patches from sliding along lines; 0 does without, in half the time.
+    The reference at p shows what the moving picture shows at p + flow. Patches of 8 pixels lie
+    `stride` apart, and each takes up to `steps`. `smoothness` keeps them from sliding along lines; 0 does
+    without, in half the time.
     """
     if min(reference.shape) < _MIN_SIDE_PX:
         return np.zeros((*reference.shape, 2), np.float32)
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     search.setFinestScale(0)
+    search.setPatchStride(stride)
     search.setGradientDescentIterations(steps)
     search.setVariationalRefinementIterations(5 if smoothness else 0)
     search.setVariationalRefinementAlpha(smoothness)

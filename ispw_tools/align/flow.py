@@ -42,7 +42,9 @@ def search_flow(reference: Plane, target: Plane, target_from_reference: Matrix, 
     warped = cv2.warpPerspective(target, homography, size_of(reference), None, flags, cv2.BORDER_REPLICATE)
     # At finer scales, smoothing costs too much.
     smoothness = 150 if shrunk == CELL else 0
-    flow_xy = dis_flow(even_contrast(reference), even_contrast(warped), steps=8, smoothness=smoothness)
+    # On a large picture, sparser patches still follow the outlines of near objects, in half the time.
+    stride = 6 if max(reference.shape) > 1500 else 4
+    flow_xy = dis_flow(even_contrast(reference), even_contrast(warped), 8, smoothness, stride)
     return pool(flow_xy, CELL // shrunk) * shrunk
 
 

@@ -10,6 +10,7 @@ from ispw_tools.align.cells import pixel_positions, pool
 from ispw_tools.align.features import SIDE_PX, Features, find_features, match_features, shrink
 from ispw_tools.align.geometry import (
     Matrix,
+    Size,
     centre,
     corners,
     inside,
@@ -45,7 +46,7 @@ class Reference:
     step: int
     """Mosaic pixels to one of the view's."""
     origin_xy: tuple[int, int]
-    size: tuple[int, int]
+    size: Size
     """Of the mosaic."""
 
     @property

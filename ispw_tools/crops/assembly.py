@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ispw_tools.camera.folders import phone_jpeg
-from ispw_tools.crops.plan import Capture
+from ispw_tools.crops.captures import Capture
 from ispw_tools.crops.request import Request
 from ispw_tools.crops.settings import Limits
 from ispw_tools.crops.worker import Job, build_capture, read_part
@@ -19,7 +19,7 @@ from ispw_tools.jobs import Crashed
 from ispw_tools.survey.scenes import place_captures
 from ispw_tools.survey.shots import Survey
 
-_METHOD = 3
+_METHOD = 4
 """Raise it when alignment changes its results, so that captures built before are built again."""
 
 

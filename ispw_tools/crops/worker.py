@@ -16,10 +16,10 @@ import numpy as np
 from ispw_tools.align.geometry import centre, magnification
 from ispw_tools.camera.records import Raw
 from ispw_tools.crops.aligning import Reference, align_photo, phone_reference, raw_reference
+from ispw_tools.crops.captures import Target
 from ispw_tools.crops.cutting import PICTURES, Cutter
 from ispw_tools.crops.dense import DenseWarp
 from ispw_tools.crops.judging import MEASURES, REASONS, judge, review_of
-from ispw_tools.crops.plan import Target
 from ispw_tools.crops.settings import CropSettings, Limits
 from ispw_tools.dataset.files import file_checksum, write_json
 from ispw_tools.dataset.folder import DatasetFolder, Row

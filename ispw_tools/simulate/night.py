@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from ispw_tools.align.geometry import Size
 from ispw_tools.camera.records import Tags
 from ispw_tools.dataset.pictures import write_png
 from ispw_tools.isp.colour import SRGB_FROM_XYZ, srgb_decode
@@ -18,7 +19,7 @@ from ispw_tools.isp.orientation import Box, as_stored, upright_size
 from ispw_tools.simulate.files import write_dng
 from ispw_tools.simulate.noise import SensorNoise, add_noise
 from ispw_tools.simulate.rig import mosaic_of
-from ispw_tools.simulate.scenes import Size, dead_leaves
+from ispw_tools.simulate.scenes import dead_leaves
 
 CFA, BLACK_DN, WHITE_DN = "GBRG", 2048, 15000
 CAMERA_FROM_SRGB = np.array([[0.66, 0.28, 0.06], [0.10, 0.75, 0.15], [0.03, 0.27, 0.70]])

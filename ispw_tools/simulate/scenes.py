@@ -1,4 +1,4 @@
-"""Synthetic scenes as 8-bit sRGB. A size is (width, height), as in OpenCV."""
+"""Synthetic scenes as 8-bit sRGB."""
 
 import string
 
@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Size = tuple[int, int]
+from ispw_tools.align.geometry import Size
 
 _FRACTION_BITS = 4  # OpenCV draws at fixed-point positions, so edges fall between pixels
 _ONE = 1 << _FRACTION_BITS
