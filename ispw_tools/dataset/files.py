@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
@@ -19,10 +20,20 @@ def atomic_path(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}{PARTIAL_SUFFIX}")
     try:
         yield partial
-        partial.replace(path)
+        _replace(partial, path)
     except BaseException:
         partial.unlink(missing_ok=True)
         raise
+
+
+def _replace(partial: Path, path: Path) -> None:
+    # Windows refuses while either file is open, as it is for a moment in a page's server or a virus scanner.
+    for pause_s in (0.02, 0.1, 0.5, 2):
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(pause_s)
+    partial.replace(path)
 
 
 def write_atomic(path: Path, content: bytes) -> str:

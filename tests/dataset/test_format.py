@@ -1,4 +1,5 @@
 import io
+import os
 from collections import Counter
 
 import cv2
@@ -48,6 +49,21 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         partial.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_write_waits_for_a_reader_as_windows_demands(tmp_path, monkeypatch):
+    attempts, replace = [], os.replace
+
+    def busy_at_first(*paths):
+        attempts.append(paths)
+        if len(attempts) < 3:
+            raise PermissionError
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", busy_at_first)
+    with atomic_path(tmp_path / "file") as partial:
+        partial.write_bytes(b"new")
+    assert (len(attempts), (tmp_path / "file").read_bytes()) == (3, b"new")
 
 
 @pytest.mark.parametrize("name", ["../x.png", "/etc/x.png", "a\\..\\..\\x.png", "C:\\x.png"])
