@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ispw_tools.camera.folders import find_photos
+from ispw_tools.camera.photo import read_photo
 from ispw_tools.crops.build import build_crops
 from ispw_tools.dataset.summary import CropSummary
 from ispw_tools.errors import UsageError
@@ -17,7 +18,7 @@ from ispw_tools.simulate.scoring import score_crops
 from ispw_tools.validate.results import Verdict
 from ispw_tools.validate.verdict import validate_dataset
 
-_MARKER = "ABOUT.txt"
+_CAPTURES = 6
 _ABOUT = "Made by `ispw-tools demo`. Every shot and mark here is simulated.\n"
 
 
@@ -46,19 +47,11 @@ def run_demo(
         if progress:
             print(message, file=sys.stderr)
 
-    out = Path(out).absolute()
-    scenes = find_photos(Path(photos)) if photos else sample_photos()
-    if not scenes:
-        raise UsageError(f"{photos} holds no photographs. Name a folder of JPEG, PNG or TIFF files.")
-    about = f"{_ABOUT}Scenes: {', '.join(path.name for path in scenes[:6])}\n".encode(errors="replace")
-    ours = (out / _MARKER).is_file() and (out / _MARKER).read_bytes() == about
-    if out.is_file() or (any(out.glob("*")) and not ours):
-        raise UsageError(f"{out} holds something other than this demo. Choose a new folder with -o.")
-    out.mkdir(parents=True, exist_ok=True)
-    (out / _MARKER).write_bytes(about)
+    out, scenes = Path(out).absolute(), _scenes(Path(photos)) if photos else sample_photos()
+    _claim(out, scenes)
 
     say("1/4 Simulating a phone beside a DSLR, and a night shoot")
-    shoot = write_rig_shoot(out / "rig", scenes, captures=6, scale=0.35)
+    shoot = write_rig_shoot(out / "rig", scenes, captures=_CAPTURES, scale=0.35)
     night_shoot = write_night_shoot(out / "night-shoot", scenes, captures=4, size=(960, 640))
 
     say("2/4 build-crops")
@@ -77,3 +70,24 @@ def run_demo(
     verdict = validate_dataset(crops.path, training="short", jobs=jobs, progress=progress)
     say(f"{verdict.headline}\nReport: {verdict.report}")
     return Demo(crops, error_px, night, verdict)
+
+
+def _scenes(folder: Path) -> list[Path]:
+    scenes = find_photos(folder)[:_CAPTURES]
+    if not scenes:
+        raise UsageError(f"{folder} holds no photographs. Name a folder of JPEG, PNG or TIFF files.")
+    for scene in scenes:
+        read_photo(scene, min_side_px=1)  # a damaged one is named before anything is written
+    return scenes
+
+
+def _claim(out: Path, scenes: list[Path]) -> None:
+    """The demo overwrites its files, so the folder must be new or hold the same demo."""
+    marker = out / "ABOUT.txt"
+    about = f"{_ABOUT}Scenes: {', '.join(path.name for path in scenes)}\n".encode(errors="replace")
+    if out.is_file() or (any(out.glob("[!.]*")) and not (marker.is_file() and marker.read_bytes() == about)):
+        raise UsageError(
+            f"{out} holds other files, or a demo of other photographs. Choose a new folder with -o."
+        )
+    out.mkdir(parents=True, exist_ok=True)
+    marker.write_bytes(about)

@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 
 import ispw_tools
 from ispw_tools.cli import STAGES, app
-from ispw_tools.errors import UsageError
+from ispw_tools.errors import SourceError, UsageError
 from tests.commands import commands
 
 ROOT = Path(__file__).parents[1]
@@ -42,8 +42,15 @@ def test_the_demo(demo):
     assert demo.error_px < 0.6
     assert demo.verdict.sound
     assert len(ispw_tools.NightDataset(demo.night, split="train")) == 3
-    with pytest.raises(UsageError, match="something other than this demo"):
+    with pytest.raises(UsageError, match="holds other files"):
         ispw_tools.run_demo(demo.night)
+
+
+def test_a_damaged_photograph_stops_the_demo_before_it_writes(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"no picture")
+    with pytest.raises(SourceError, match=r"a\.jpg"):
+        ispw_tools.run_demo(tmp_path / "demo", photos=tmp_path)
+    assert not (tmp_path / "demo").exists()
 
 
 @pytest.fixture(scope="module")
