@@ -7,7 +7,6 @@ crop dataset's DNGs and JPEGs are at hand, faults are also planted in copies of 
 datasets it simulates a rig and a night shoot.
 """
 
-import math
 import shutil
 import sys
 from collections import Counter, defaultdict
@@ -23,9 +22,9 @@ from ispw_tools.night.marks_file import import_marks
 from ispw_tools.night.render import render_night
 from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
+from ispw_tools.validate.evidence import examine
 from ispw_tools.validate.findings import Examined, find_faults
 from ispw_tools.validate.selection import select
-from ispw_tools.validate.verdict import examine_all
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.validate import planting as plant
@@ -117,7 +116,7 @@ def spoilt_sources(dataset: DatasetFolder) -> Iterator[tuple[tuple, list[Examine
 
 
 def examined(dataset: DatasetFolder) -> list[Examined]:
-    return examine_all(dataset, select(dataset, SAMPLES).shots, math.inf, jobs=1, progress=False)
+    return [(shot, examine(shot, dataset)) for shot in select(dataset, SAMPLES).shots]
 
 
 def named(shots: list[Examined]) -> dict[str, set[str]]:

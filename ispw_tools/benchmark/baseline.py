@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ispw_tools.benchmark.samples import Sample
 from ispw_tools.errors import SourceError
@@ -18,20 +18,22 @@ _SURVEYED = 48
 
 
 def classical_render(
-    planes: NDArray,
-    neutral: Sequence[float] | None = None,
-    srgb_from_camera: ArrayLike | None = None,
-    gain: float = 1.0,
-    clip: float = 1.0,
-    cfa: str = "RGGB",
+    sample: Sample, planes: NDArray, light: Sequence[float] | None = None
 ) -> NDArray[np.float32]:
-    """Develop normalised (4, h, w) planes into (2h, 2w, 3) sRGB from 0 to 1.
+    """Develop a sample's `planes()` into sRGB from 0 to 1, in its target's shape.
 
-    The steps are a bilinear demosaic, white balance by `neutral` (gray world without one), the colour
-    matrix, `gain` and the sRGB curve. The sensor saturates at `clip`.
+    The steps are a bilinear demosaic, white balance, the colour matrix, a gain and the sRGB curve. The
+    `light` is by default a crop's as-shot one, and a night frame's gray world.
     """
-    light = neutral or gray_world(cell_rgb(planes), 0.98 * clip)
-    return srgb_encode(linear_srgb(demosaic(planes, cfa), light, srgb_from_camera, gain, clip))
+    camera, night = sample.camera, sample.is_frame
+    known = {} if night else camera
+    gain = exposure_gain(known.get("brightness") or float(planes[1].mean()), night)
+    light = light or known.get("neutral") or estimate_light(sample, planes)
+    camera_rgb = demosaic(planes, sample.cfa) if sample.cell_px == 2 else cell_rgb(planes)
+    picture = srgb_encode(linear_srgb(camera_rgb, light, camera.get("srgb_from_camera"), gain, _clip(sample)))
+    if not night:
+        return picture
+    return upright(picture[: camera["height"], : camera["width"]], camera["orientation"] or 1)
 
 
 def exposure_gain(brightness: float, night: bool = False) -> float:
@@ -42,19 +44,6 @@ def exposure_gain(brightness: float, night: bool = False) -> float:
     """
     wanted = min(max((_NIGHT_GREY if night else _MIDDLE_GREY) / max(brightness, 1e-6), 1), 32)
     return wanted if night else max(min(wanted, 2), wanted**0.5)
-
-
-def render_sample(sample: Sample, planes: NDArray) -> NDArray[np.float32]:
-    """`classical_render` of a sample's `planes()` planes with its camera's colour, in its target's shape."""
-    camera = sample.camera
-    gain = exposure_gain(camera.get("brightness") or float(planes[1].mean()), night=sample.is_frame)
-    light = camera.get("neutral") or estimate_light(sample, planes)
-    picture = classical_render(planes, light, camera.get("srgb_from_camera"), gain, _clip(sample), sample.cfa)
-    if not sample.is_frame:
-        return picture
-    if sample.row["camera_rgb_path"]:
-        picture = picture[::2, ::2]
-    return upright(picture[: camera["height"], : camera["width"]], camera["orientation"] or 1)
 
 
 def estimate_light(sample: Sample, planes: NDArray) -> tuple[float, ...]:

@@ -22,7 +22,14 @@ from ispw_tools.benchmark.protocols import METRICS, Protocol, protocol_named
 from ispw_tools.benchmark.results import Results, published_scores
 from ispw_tools.benchmark.samples import Sample, load_samples, stale_frames
 from ispw_tools.benchmark.scoring import Scores, Task, score_tasks
-from ispw_tools.benchmark.summary import columns_of, difference_of, notes_on, per_sample_table, summary_of
+from ispw_tools.benchmark.summary import (
+    captures_among,
+    columns_of,
+    difference_of,
+    notes_on,
+    per_sample_table,
+    summary_of,
+)
 from ispw_tools.benchmark.tables import as_latex, as_markdown
 from ispw_tools.dataset.files import atomic_path, write_atomic, write_json
 from ispw_tools.dataset.folder import open_dataset
@@ -95,34 +102,35 @@ def benchmark_dataset(
             f"{idle[0]} and this split have nothing to compare by {', '.join(sorted(wanted))}. Check "
             "--metrics, and that the entry predicts what the split has: pictures or illuminants."
         )
-    stale = stale_frames(opened, [split])
-    known = all(sample.row["capture_id"] for sample in samples)
     results = Results(
         dataset=opened.root.name,
         split=split,
         unit=_UNITS[samples[0].manifest],
         samples=len(samples),
-        captures=len({sample.capture for sample in samples}) if known else None,
+        captures=captures_among(samples),
         protocol=conventions,
         entries=[summary_of(entry, samples, columns[entry.name]) for entry in entries],
         differences=[difference_of(samples, columns, *pair) for pair in combinations(columns, 2)],
         published=papers,
         notes=[
-            *notes_on(samples, list(columns.values()), conventions, wanted, known),
-            *[f"Frames left out, since their edited target is stale: {stale:,}."] * bool(stale),
-            *(n for e in entries for n in e.notes),
+            *notes_on(samples, list(columns.values()), conventions, wanted, stale_frames(opened, [split])),
+            *(note for entry in entries for note in entry.notes),
         ],
         faults=faults,
         per_sample=per_sample_table(samples, columns, conventions),
         folder=folder,
     )
-    with atomic_path(folder / "scores.parquet") as partial_path:
-        pq.write_table(results.per_sample, partial_path)
-    write_json(folder / "results.json", results.to_dict(), indent=2)
-    write_atomic(folder / "table.md", as_markdown(results).encode())
-    write_atomic(folder / "table.tex", as_latex(results).encode())
-    write_benchmark_page(folder / "index.html", results, samples, entries, columns)
+    _write_tables(results)
+    write_benchmark_page(folder / "index.html", results, samples, entries, columns, progress)
     return results
+
+
+def _write_tables(results: Results) -> None:
+    with atomic_path(results.folder / "scores.parquet") as partial_path:
+        pq.write_table(results.per_sample, partial_path)
+    write_json(results.folder / "results.json", results.to_dict(), indent=2)
+    write_atomic(results.folder / "table.md", as_markdown(results).encode())
+    write_atomic(results.folder / "table.tex", as_latex(results).encode())
 
 
 def _check_names(names: list[str]) -> None:

@@ -1,21 +1,23 @@
 """The benchmark's page: its tables, the spread of scores, and the worst cases side by side."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.benchmark.baseline import render_sample
+from ispw_tools.align.features import shrink
+from ispw_tools.benchmark.baseline import classical_render
 from ispw_tools.benchmark.entries import Entry
 from ispw_tools.benchmark.protocols import METRICS, quantised
 from ispw_tools.benchmark.results import Results
 from ispw_tools.benchmark.samples import Sample
-from ispw_tools.benchmark.scoring import Scorer
+from ispw_tools.benchmark.scoring import Answer, Scorer
+from ispw_tools.benchmark.summary import Columns
 from ispw_tools.benchmark.tables import tables_of
 from ispw_tools.isp.orientation import upright
+from ispw_tools.progress import progress_bar
 from ispw_tools.report.page import write_page
 from ispw_tools.report.plots import Chart, Series
 
@@ -36,31 +38,22 @@ def write_benchmark_page(
     results: Results,
     samples: Sequence[Sample],
     entries: Sequence[Entry],
-    columns: Mapping[str, Mapping[str, NDArray]],
+    columns: Mapping[str, Columns],
+    progress: bool,
 ) -> None:
-    """`columns` holds each entry's values by metric, in the samples' order."""
+    """`columns` is by entry."""
     metric = next(m for m in _RANKED_BY if any(m in own for own in columns.values()))
     ranked = {name: own[metric] for name, own in columns.items() if metric in own}
     sign = 1 if METRICS[metric].higher_is_better else -1
+    worst = _worst([sign * values for values in ranked.values()], samples)
 
-    def cases() -> Iterator[Case]:
-        for index in _worst([sign * values for values in ranked.values()], samples):
-            scorer = Scorer(samples[index], results.protocol)
-            panels = [("Target", scorer.target)] if scorer.sample.target else []
-            for entry in (entry for entry in entries if entry.name in ranked):
-                answer = entry.answers[index]
-                if scorer.sample.target and (answer.picture or answer.baseline):
-                    picture = scorer.prediction(answer)
-                else:
-                    picture = _balanced(scorer, answer.illuminant)
-                panels.append(
-                    (f"{entry.name}: {ranked[entry.name][index]:.{METRICS[metric].decimals}f}", picture)
-                )
-            if not scorer.sample.target:
-                panels.insert(0, ("True illuminant", _balanced(scorer, scorer.sample.row["illuminant"])))
-            yield Case(
-                scorer.sample.name, [(text, _shown(picture, scorer.sample)) for text, picture in panels]
-            )
+    def case(index: int) -> Case:
+        answers = {
+            f"{entry.name}: {ranked[entry.name][index]:.{METRICS[metric].decimals}f}": entry.answers[index]
+            for entry in entries
+            if entry.name in ranked
+        }
+        return _case(Scorer(samples[index], results.protocol), answers)
 
     write_page(
         path,
@@ -69,8 +62,25 @@ def write_benchmark_page(
         tables=list(tables_of(results)),
         charts=[_spread(m, columns) for m in METRICS if any(m in own for own in columns.values())],
         ranked_by=METRICS[metric].title,
-        cases=cases(),
+        cases=progress_bar("Worst cases", progress, map(case, worst), total=len(worst), delay=1, leave=False),
     )
+
+
+def _case(scorer: Scorer, answers: Mapping[str, Answer]) -> Case:
+    """The truth beside the `answers`, which are by caption. An illuminant is shown by its white balance."""
+    sample = scorer.sample
+
+    def picture(answer: Answer) -> NDArray:
+        if sample.target and (answer.picture or answer.baseline):
+            return scorer.prediction(answer)
+        return classical_render(sample, scorer.planes, answer.illuminant)
+
+    if sample.target:
+        truth = "Target", _shown(scorer.target, sample)
+    else:
+        truth = "True illuminant", _shown(picture(Answer(illuminant=sample.row["illuminant"])), sample)
+    panels = [(caption, _shown(picture(answer), sample)) for caption, answer in answers.items()]
+    return Case(sample.name, [truth, *panels])
 
 
 def _worst(goodness: list[NDArray], samples: Sequence[Sample]) -> list[int]:
@@ -86,18 +96,12 @@ def _worst(goodness: list[NDArray], samples: Sequence[Sample]) -> list[int]:
     return chosen
 
 
-def _balanced(scorer: Scorer, light: Sequence[float] | None) -> NDArray:
-    sample = scorer.sample
-    return render_sample(replace(sample, camera=sample.camera | {"neutral": light}), scorer.planes)
-
-
 def _shown(picture: NDArray, sample: Sample) -> NDArray:
-    scale = min(1, _LONGEST_PX / max(picture.shape))
-    small = cv2.resize(quantised(picture), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    small = quantised(shrink(picture, _LONGEST_PX))
     return small if sample.is_frame else upright(small, sample.camera.get("orientation") or 1)
 
 
-def _spread(metric: str, columns: Mapping[str, Mapping[str, NDArray]]) -> Chart:
+def _spread(metric: str, columns: Mapping[str, Columns]) -> Chart:
     shares = np.linspace(0, 100, 101)
     series = [
         Series(name, np.nanpercentile(own[metric], shares), shares)

@@ -64,12 +64,3 @@ def read_rgb(path: Path) -> NDArray:
     if picture.dtype.kind != "f" or not np.abs(picture).max() < 8:
         raise SourceError(path, "does not hold 8-bit or 16-bit values, or floats from 0 to 1. Save it so.")
     return picture.clip(0, 1)
-
-
-def read_prediction(path: Path, target: NDArray) -> NDArray:
-    """`read_rgb` for a picture that must be of its target's size. Nothing is ever resized to fit."""
-    picture = read_rgb(path)
-    if picture.shape != target.shape:
-        sizes = (f"{shape[1]}×{shape[0]}" for shape in (picture.shape, target.shape))
-        raise SourceError(path, "is {}, and its target is {}. Predict at the target's size.".format(*sizes))
-    return picture

@@ -8,7 +8,6 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import NDArray
 from torch.utils.flop_counter import FlopCounterMode
-from tqdm import tqdm
 
 from ispw_tools.benchmark.entries import Entry, saved_pictures
 from ispw_tools.benchmark.protocols import Protocol, quantised
@@ -18,6 +17,7 @@ from ispw_tools.benchmark.scoring import Answer
 from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import SourceError, UsageError
+from ispw_tools.progress import progress_bar
 from ispw_tools.training.checkpoints import read_description
 from ispw_tools.training.machine import memory_explained
 from ispw_tools.training.runs import Run, load_run
@@ -70,7 +70,7 @@ def _entry(
             f"The train split is no longer what {name} learned from. If samples have since moved from it "
             "to this split, its scores are too high."
         )
-    for sample in tqdm(samples, name, disable=None if progress else True, unit=""):
+    for sample in progress_bar(f"Predicting with {name}", progress, samples):
         try:
             given = inputs[places[sample.row["capture_id"], sample.row.get("raw_path")]]
         except SourceError as error:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,11 +18,8 @@ from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.dataset.schemas import schema_of
 from ispw_tools.dataset.summary import SPLITS, value_counts
 from ispw_tools.errors import DatasetError, SourceError, UsageError
-from ispw_tools.isp.mosaic import normalise
+from ispw_tools.isp.mosaic import normalise, pack
 from ispw_tools.isp.shading import Shading
-from ispw_tools.training.inputs import Sensor
-
-_CAMERA = ("black_dn", "white_dn", "clip_dn", "neutral", "srgb_from_camera", "shading", "brightness", "scene")
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Sample:
     row: Row
     """Its row of that manifest."""
     camera: Row
-    """The levels, colour and frame size of its capture, by the columns of `captures`; any may be absent."""
+    """What its import, its row of `captures` and a night frame's label say. Any key may be absent."""
     raw: Path
     target: Path | None
     mask: Path | None
@@ -57,32 +54,50 @@ class Sample:
         """A whole frame's target is densely aligned already, and a night frame's is its own RAW's render."""
         return self.manifest != "crops"
 
-    def planes(self) -> NDArray[np.float32]:
-        """(4, h, w), from 0 at black to 1 at white, after lens shading. An odd side is made even.
-
-        A frame that came as camera RGB has one cell a pixel.
-        """
-        camera, picture = self.camera, read_picture(self.raw)
-        if picture.ndim == 3 and self.row.get("camera_rgb_path"):
-            planes = normalise(
-                np.moveaxis(picture, 2, 0)[[0, 1, 1, 2]], camera["black_dn"], camera["white_dn"]
-            )
-        elif picture.ndim == 2:
-            shading = Shading.from_dict(json.loads(camera["shading"])) if camera.get("shading") else None
-            size = (camera.get("width") or 0, camera.get("height") or 0)  # only shading needs it
-            sensor = Sensor(size, self.cfa, camera["black_dn"], camera["white_dn"], shading)
-            even = np.pad(picture, [(0, side % 2) for side in picture.shape], "reflect")
-            planes = sensor.planes(even, self.row.get("x") or 0, self.row.get("y") or 0)
-        else:
-            raise SourceError(self.raw, "is not a mosaic in one channel. Restore it or build it again.")
-        if corner := camera.get("hidden_from_xy"):
-            x, y = corner if picture.ndim == 3 else (corner[0] // 2, corner[1] // 2)
-            planes[:, y:, x:] = 0
-        return planes
-
     @property
     def cfa(self) -> str:
         return self.row.get("cfa") or "RGGB"
+
+    @property
+    def cell_px(self) -> int:
+        """The side of a 2×2 cell in the RAW's file: 2, or 1 where the RAW came as camera RGB."""
+        return 1 if self.row.get("camera_rgb_path") else 2
+
+    def read_raw(self) -> NDArray:
+        """The mosaic, or the camera RGB, as it is stored."""
+        picture = read_picture(self.raw)
+        shaped = picture.ndim == (3 if self.cell_px == 1 else 2) and min(picture.shape[:2]) >= self.cell_px
+        if not shaped or picture.dtype not in (np.uint8, np.uint16):
+            raise SourceError(self.raw, "is not the RAW that the manifest describes. Restore or rebuild it.")
+        return picture
+
+    def packed(self, raw: NDArray) -> NDArray:
+        """What `read_raw` gives, as (4, h, w) planes of R, G, G and B."""
+        return np.moveaxis(raw, 2, 0)[[0, 1, 1, 2]] if self.cell_px == 1 else pack(raw, self.cfa)
+
+    def normalised(self, planes_dn: NDArray) -> NDArray[np.float32]:
+        """From 0 at black to 1 at white."""
+        return normalise(planes_dn, self.camera["black_dn"], self.camera["white_dn"])
+
+    def shading(self, height: int, width: int) -> NDArray[np.float32] | None:
+        """The (4, height, width) lens-shading gains of its planes, if its camera has any."""
+        if not self.camera.get("shading"):
+            return None
+        window = ((self.row.get("x") or 0) / 2, (self.row.get("y") or 0) / 2, width, height)
+        frame = (self.camera["width"] // 2, self.camera["height"] // 2)
+        return Shading.from_dict(json.loads(self.camera["shading"])).gains(frame, window)
+
+    def planes(self) -> NDArray[np.float32]:
+        """(4, h, w), normalised and after lens shading. A mosaic's odd side is made even."""
+        raw = self.read_raw()
+        if self.cell_px == 2:
+            raw = np.pad(raw, [(0, side % 2) for side in raw.shape], "reflect")
+        planes = self.normalised(self.packed(raw))
+        if (gains := self.shading(*planes.shape[1:])) is not None:
+            planes *= gains
+        if corner := self.camera.get("hidden_from_xy"):
+            planes[:, corner[1] // self.cell_px :, corner[0] // self.cell_px :] = 0
+        return planes
 
 
 def sample_manifest(dataset: DatasetFolder, whole: bool) -> str:
@@ -130,23 +145,24 @@ def load_samples(dataset: DatasetFolder, split: str, whole: bool) -> list[Sample
         others = ", ".join(f"{count:,} in {name}" for name, count in counts.items())
         remedy = f"It has {others}: choose one with --split." if others else "Build it to its end."
         raise UsageError(f"{dataset.root} has nothing in the split {split}. {remedy}")
-    imported = dataset.info.get("imported", {})
+    return samples_of(dataset, manifest, rows)
+
+
+def samples_of(dataset: DatasetFolder, manifest: str, rows: Sequence[Row]) -> list[Sample]:
+    """These rows of a manifest, each with its files and its camera."""
+    imported, ids = dataset.info.get("imported", {}), {row["capture_id"] for row in rows}
     cameras = {
-        row["capture_id"]: imported | row
-        for row in dataset.rows("captures", ["capture_id", "width", "height", "orientation", *_CAMERA])
+        capture["capture_id"]: imported | capture
+        for batch in dataset.batches("captures")
+        for capture in batch.to_pylist()
+        if capture["capture_id"] in ids
     }
     raws = [row.get("raw_path") or row["denoised_path"] or row["camera_rgb_path"] for row in rows]
     names = prediction_names([row["target_path"] or raw for row, raw in zip(rows, raws, strict=True)])
-    return [
-        Sample(
-            name,
-            manifest,
-            row,
-            # A label's own illuminant is the answer, so no neutral goes with a night frame.
-            imported | row if manifest == "labels" else cameras.get(row["capture_id"], imported),
-            dataset.file(raw),
-            row["target_path"] and dataset.file(row["target_path"]),
-            row.get("mask_path") and dataset.file(row["mask_path"]),
-        )
-        for name, row, raw in zip(names, rows, raws, strict=True)
-    ]
+    samples = []
+    for name, row, raw in zip(names, rows, raws, strict=True):
+        camera = cameras.get(row["capture_id"], imported)
+        target, mask = (path and dataset.file(path) for path in (row["target_path"], row.get("mask_path")))
+        camera = camera | row if manifest == "labels" else camera
+        samples.append(Sample(name, manifest, row, camera, dataset.file(raw), target, mask))
+    return samples

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.benchmark.baseline import estimate_light, render_sample
-from ispw_tools.benchmark.predictions import read_prediction, read_rgb
+from ispw_tools.benchmark.baseline import classical_render, estimate_light
+from ispw_tools.benchmark.predictions import read_rgb
 from ispw_tools.benchmark.protocols import (
     ALIGNED,
     Protocol,
@@ -65,26 +65,22 @@ class Scorer:
         if not self.sample.mask:
             return None
         mask = np.atleast_3d(read_picture(self.sample.mask))[..., 0]
-        if mask.shape != self.target.shape[:2]:
-            raise SourceError(self.sample.mask, "is not of its target's size. Build it again.")
+        self._require_size(self.sample.mask, mask.shape)
         return mask > 127
 
     @cached_property
     def aligned_with_raw(self) -> tuple[NDArray, NDArray]:
-        if self.target.shape[:2] != (2 * self.planes.shape[1], 2 * self.planes.shape[2]):
-            raise SourceError(self.sample.raw, "is not of its target's size. Restore it or build it again.")
+        self._require_size(self.sample.raw, [2 * side for side in self.planes.shape[1:]])
         grey = np.sqrt(np.maximum(self.planes.mean(axis=0), 0))
         return align_with_raw(grey, self.target, self.trusted)
 
     def prediction(self, answer: Answer) -> NDArray:
         if answer.picture:
-            picture = read_prediction(answer.picture, self.target)
+            picture = read_rgb(answer.picture)
+            self._require_size(answer.picture, picture.shape, "Predict at the target's size.")
         else:
-            picture = render_sample(self.sample, self.planes)
-            if picture.shape != self.target.shape:
-                raise SourceError(
-                    self.sample.raw, "is not of its target's size. Restore it or build it again."
-                )
+            picture = classical_render(self.sample, self.planes)
+            self._require_size(self.sample.raw, picture.shape)
         rounded = self.protocol.bits == "8" or (answer.baseline and self.protocol.bits == "as_saved")
         return quantised(picture) if rounded else picture
 
@@ -101,6 +97,12 @@ class Scorer:
             if light:
                 scores["angular_error"] = float(angular_error(light, truth))
         return scores
+
+    def _require_size(self, path: Path, shape: Sequence[int], remedy: str = "Restore or rebuild it.") -> None:
+        """Nothing is ever resized to fit."""
+        found, wanted = (f"{sides[1]}×{sides[0]}" for sides in (shape, self.target.shape))
+        if found != wanted:
+            raise SourceError(path, f"is {found}, and its target is {wanted}. {remedy}")
 
     def _picture_scores(self, prediction: NDArray, wanted: set[str]) -> Scores:
         covariance = self.protocol.sample_covariance

@@ -48,12 +48,18 @@ def difference_of(samples: list[Sample], columns: dict[str, Columns], first: str
     return Difference(first, second, _estimates(samples, differences))
 
 
+def captures_among(samples: list[Sample]) -> int | None:
+    """How many there are, if the dataset records them."""
+    captures = {sample.row["capture_id"] for sample in samples}
+    return None if None in captures else len(captures)
+
+
 def notes_on(
-    samples: list[Sample], columns: list[Columns], protocol: Protocol, wanted: set[str], captures_known: bool
+    samples: list[Sample], columns: list[Columns], protocol: Protocol, wanted: set[str], stale: int
 ) -> Iterator[str]:
     """What a reader needs to know of how these scores were taken."""
     yield from protocol.describe(METRICS.keys() & set().union(*columns), with_flow=not samples[0].is_aligned)
-    count = len({sample.capture for sample in samples})
+    count = captures_among(samples)
     pictured = sum(bool(sample.target) for sample in samples)
     if samples[0].manifest == "wholes":
         yield "Only pixels that each frame's mask trusts count."
@@ -61,9 +67,11 @@ def notes_on(
         yield "A RAW that has targets of several exposures is scored against each."
     if 0 < pictured < len(samples):
         yield f"{pictured:,} of the frames have a target; picture scores are over those."
-    if count == 1:
+    if stale:
+        yield f"Frames left out, since their edited target is stale: {stale:,}."
+    if 1 in (count, len(samples)):
         yield "One capture gives no interval."
-    elif not captures_known:
+    elif count is None:
         yield (
             "In brackets: 95% intervals from resampling crops. Their captures are not known, so the "
             "intervals are too narrow if crops share one."

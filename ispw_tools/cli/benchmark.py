@@ -82,7 +82,6 @@ def benchmark_command(
         device=device,
         jobs=jobs,
         scheduler=scheduler,
-        progress=True,
     )
     tables = {"text": as_text, "markdown": as_markdown, "latex": as_latex}[form]
     printed = json.dumps(results.to_dict(), indent=2) if as_json else tables(results)

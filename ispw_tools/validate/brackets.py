@@ -3,8 +3,6 @@
 Two cameras that meter for themselves differ by a stop, so a RAW cannot prove its target a stop out.
 """
 
-import math
-import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -32,10 +30,10 @@ class Step(NamedTuple):
     measured_ev: float
 
 
-def measure_steps(shot: Shot, dataset: DatasetFolder, deadline: float = math.inf) -> list[Step]:
-    """From the two frames nearest in exposure. Empty unless all three can be read and compared in time."""
+def measure_steps(shot: Shot, dataset: DatasetFolder) -> list[Step]:
+    """From the two frames nearest in exposure. Empty unless all three can be read and compared."""
     evs = shot.camera.get("bracket_evs") or []
-    if len(evs) < 3 or None in evs or evs.count(shot.ev) != 1 or time.time() > deadline:
+    if len(evs) < 3 or None in evs or evs.count(shot.ev) != 1:
         return []
     ranks = sorted(range(len(evs)), key=lambda rank: abs(evs[rank] - shot.ev))[:3]
     with suppress(OSError, SourceError, ImportError):  # a machine for training has no camera files or readers

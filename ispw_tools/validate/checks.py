@@ -44,7 +44,11 @@ def shuffled_pairs(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
         if shot.is_frame or seen.pixels / one.coarseness**2 > _LEAST_SIDE_PX**2
     ]
     alike, unlike, busy = np.mean([(one.alike, one.unlike, one.busy) for one in matches.values()], axis=0)
-    if len(matches) >= max(4, seen.read / 2) and alike < busy / 20 and (unlike >= 0.15 or busy >= 0.6):
+    if (
+        len(matches) >= max(4, len(shot.samples) / 2)
+        and alike < busy / 20
+        and (unlike >= 0.15 or busy >= 0.6)
+    ):
         return Fault(f"Its targets show {alike / busy:.0%} of the detail in its {len(matches)} RAW crops.")
     if strangers:
         share = np.mean([matches[name].unlike for name in strangers])
@@ -99,7 +103,7 @@ def white_level(shot: Shot, seen: Evidence, peers: Peers) -> Answer:
         return None
     black, white = max(shot.camera["black_dn"]), shot.camera["white_dn"]
     given, span = f"Its white level is given as {white:g}, but", white - black
-    if seen.peak_dn > black + 1.15 * span and not shot.camera.get("may_exceed_white"):
+    if seen.peak_dn > black + 1.15 * span and not shot.may_exceed_white:
         return Fault(f"{given} its values reach {seen.peak_dn}.")
     if seen.plateau_dn:
         return (

@@ -1,8 +1,6 @@
 """Everything that is measured of one shot. None stands for what its pictures cannot show."""
 
 import json
-import math
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ispw_tools.align.features import shrink
+from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError
 from ispw_tools.isp.colour import ColourProfile, srgb_decode
@@ -17,7 +16,7 @@ from ispw_tools.isp.sliders import automatic_sliders, finish
 from ispw_tools.isp.tone import key_stops
 from ispw_tools.metrics import angular_error
 from ispw_tools.validate import photometry, sensor
-from ispw_tools.validate.brackets import Step
+from ispw_tools.validate.brackets import Step, measure_steps
 from ispw_tools.validate.matching import Match, match_pair
 from ispw_tools.validate.reading import Blocks, Pair, read_pair
 from ispw_tools.validate.selection import Shot
@@ -27,8 +26,6 @@ _CLEAR_FIT = 1.3
 
 @dataclass
 class Evidence:
-    read: int = 0
-    """How many of the shot's samples there was time for."""
     unreadable: dict[str, str] = field(default_factory=dict)
     """By sample id, why."""
     matches: dict[str, Match] = field(default_factory=dict)
@@ -48,7 +45,7 @@ class Evidence:
     key_ev: float | None = None
     """The target's lit part, in stops from middle grey."""
     steps: list[Step] = field(default_factory=list)
-    """From other frames of its bracket. `examine` leaves them to `measure_steps`, which is slower."""
+    """From other frames of its bracket."""
     finish_ev: float | None = None
     """The stops by which a frame's target is brighter than the automatic sliders would make it."""
     target_light_deg: float | None = None
@@ -60,13 +57,11 @@ class Evidence:
     """From a frame's label to the nearest white light, and the same with red and blue exchanged."""
 
 
-def examine(shot: Shot, deadline: float = math.inf) -> Evidence:
-    """Read a shot's samples, one at a time until `time.time()` passes the deadline, and measure them."""
-    evidence, parts, counts = Evidence(), [], np.zeros((4, 2**16), np.int64)
+def examine(shot: Shot, dataset: DatasetFolder) -> Evidence:
+    """Read a shot's samples and its bracket, and measure them."""
+    evidence = Evidence(steps=measure_steps(shot, dataset))
+    parts, counts = [], np.zeros((4, 2**16), np.int64)
     for sample in shot.samples:
-        if time.time() > deadline:
-            break
-        evidence.read += 1
         try:
             pair = read_pair(sample)
         except SourceError as error:
@@ -74,18 +69,21 @@ def examine(shot: Shot, deadline: float = math.inf) -> Evidence:
             continue
         if match := match_pair(pair):
             evidence.matches[sample.id] = match
-        evidence.pixels = max(evidence.pixels, pair.trusted.size * pair.cell_px**2)
+        evidence.pixels = max(evidence.pixels, pair.trusted.size * sample.cell_px**2)
         parts.append(_blocks(pair, match))
         for plane, histogram in zip(pair.planes_dn, counts, strict=True):
             found = np.bincount(plane.ravel())
             histogram[: len(found)] += found
-    if not parts:
-        return evidence
+    if parts:
+        _measure(evidence, shot, Blocks.joined(parts), counts)
+    return evidence
 
-    blocks = Blocks.joined(parts)
+
+def _measure(evidence: Evidence, shot: Shot, blocks: Blocks, counts: NDArray) -> None:
+    """Fill in what all the samples show together. `counts` is a histogram of each plane's values."""
     strangers = sum(not match.agrees for match in evidence.matches.values())
     paired = photometry.paired(blocks) if 2 * strangers <= len(evidence.matches) else None
-    if not shot.samples[0].row.get("camera_rgb_path"):
+    if shot.samples[0].cell_px == 2:
         evidence.green_mismatch = sensor.green_mismatch(blocks)
     evidence.peak_dn = sensor.peak_dn(counts.sum(axis=0))
     evidence.plateau_dn = sensor.plateau_dn(counts.sum(axis=0), max(shot.camera["black_dn"]))
@@ -106,12 +104,10 @@ def examine(shot: Shot, deadline: float = math.inf) -> Evidence:
     if light and shot.is_frame:
         if (estimates := sensor.scene_lights(blocks, black, counts, shot.camera["black_dn"])) is not None:
             evidence.scene_light_deg = float(angular_error(estimates, light).min())
-        if profile := shot.camera.get("colour_profile"):
-            angles = sensor.off_white_deg(
-                ColourProfile.from_dict(json.loads(profile)), np.array([light, light[::-1]])
-            )
+        if shot.colour_profile:
+            profile = ColourProfile.from_dict(json.loads(shot.colour_profile))
+            angles = sensor.off_white_deg(profile, np.array([light, light[::-1]]))
             evidence.off_white_deg, evidence.mirrored_off_white_deg = angles.tolist()
-    return evidence
 
 
 def _blocks(pair: Pair, match: Match | None) -> Blocks:

@@ -11,6 +11,7 @@ from ispw_tools.validate.peers import SOUND, Answer, Fault, Peers, is_glimpse
 from ispw_tools.validate.selection import Shot
 
 Examined = tuple[Shot, Evidence]
+_Judged = tuple[Shot, Evidence, Answer]
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,9 @@ class Case:
     """One shot's part in a finding. `samples` are the ids of its crops at fault, if not all are."""
 
     shot: Shot
-    words: str
-    samples: Sequence[str]
+    seen: Evidence
+    words: str = ""
+    samples: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -130,47 +132,46 @@ def find_faults(examined: Sequence[Examined]) -> list[Finding]:
     cameras: dict[tuple, list[Examined]] = defaultdict(list)
     for shot, seen in examined:
         cameras[shot.camera.get("raw_camera"), shot.camera.get("target_camera")].append((shot, seen))
-    glimpses = {shot.capture for shot, seen in examined if is_glimpse(shot, seen)}
     findings: dict[str, Finding] = {}
     for check in _CHECKS:
         unfit = {(case.shot.capture, case.shot.ev) for name in check.after for case in findings[name].faults}
         answers = []
         for shots in cameras.values():
             answers += _answers(check, [one for one in shots if (one[0].capture, one[0].ev) not in unfit])
-        findings[check.judge.__name__] = _finding(check, answers, glimpses)
+        findings[check.judge.__name__] = _finding(check, answers)
     return list(findings.values())
 
 
-def _answers(check: _Check, shots: list[Examined]) -> list[tuple[Shot, Answer]]:
+def _answers(check: _Check, shots: list[Examined]) -> list[_Judged]:
     peers = Peers(shots)
-    answers = [(shot, check.judge(shot, seen, peers)) for shot, seen in shots]
+    answers = [(shot, seen, check.judge(shot, seen, peers)) for shot, seen in shots]
     if not check.of_camera:
         return answers
-    shown: dict[tuple, dict[bool, set[str]]] = defaultdict(lambda: {True: set(), False: set()})
-    for shot, answer in answers:
+    shown: dict[tuple, set[str]] = defaultdict(set)
+    for shot, _, answer in answers:
         if answer:
-            shown[_settings(shot)][answer == SOUND].add(shot.capture)
-    for place, (shot, answer) in enumerate(answers):
-        faulty, sound = (len(shown[_settings(shot)][is_sound]) for is_sound in (False, True))
+            shown[_levels(shot), answer == SOUND].add(shot.capture)
+    for place, (shot, seen, answer) in enumerate(answers):
+        faulty, sound = (len(shown[_levels(shot), is_sound]) for is_sound in (False, True))
         if not answer and faulty >= max(2, 3 * sound, len(answers) / 10):
             words = f"It is unclear here, but shows in {faulty} captures of the same camera and levels."
-            answers[place] = (shot, Fault(words))
+            answers[place] = (shot, seen, Fault(words))
     return answers
 
 
-def _settings(shot: Shot) -> tuple:
+def _levels(shot: Shot) -> tuple:
     return *shot.camera["black_dn"], shot.camera["white_dn"]
 
 
-def _finding(check: _Check, answers: list[tuple[Shot, Answer]], glimpses: set[str]) -> Finding:
-    found = [(shot, answer) for shot, answer in answers if isinstance(answer, Fault)]
+def _finding(check: _Check, answers: list[_Judged]) -> Finding:
+    found = [(shot, seen, answer) for shot, seen, answer in answers if isinstance(answer, Fault)]
     # Among hundreds of sound scenes, a few always lie just past any limit that is tight enough to be useful.
     lenient = len(answers) >= _MANY_SHOTS and len(found) < _RARE * len(answers)
-    forgiven = glimpses if check.of_scene and len(found) < _RARE_IN_GLIMPSES * len(answers) else set()
+    forgiving = check.of_scene and len(found) < _RARE_IN_GLIMPSES * len(answers)
     faults: list[Case] = []
     doubts: list[Case] = []
-    for shot, fault in sorted(found, key=lambda one: (one[0].name, one[0].ev)):
-        slight = (lenient and fault.narrow) or shot.capture in forgiven
-        (doubts if slight else faults).append(Case(shot, fault.words, fault.samples))
-    judged = len({shot.capture for shot, answer in answers if answer})
+    for shot, seen, fault in sorted(found, key=lambda one: (one[0].name, one[0].ev)):
+        slight = (lenient and fault.narrow) or (forgiving and is_glimpse(shot, seen))
+        (doubts if slight else faults).append(Case(shot, seen, fault.words, fault.samples))
+    judged = len({shot.capture for shot, _, answer in answers if answer})
     return Finding(check.judge.__name__, check.title, check.remedy, judged, faults, doubts)

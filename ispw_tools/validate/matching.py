@@ -54,7 +54,7 @@ def match_pair(pair: Pair) -> Match | None:
     )
     found = []
     for tile in (np.s_[y : y + _TILE_CELLS, x : x + _TILE_CELLS] for y in ys for x in xs):
-        planes = pair.planes(pair.planes_dn[:, tile[0], tile[1]])
+        planes = pair.sample.normalised(pair.planes_dn[:, tile[0], tile[1]])
         grey = cv2.transform(unit_range(pair.target[tile]), np.array([[0.25, 0.5, 0.25]]))
         shown = pair.trusted[tile] & (grey < 0.98) & (grey > 0.005)
         # Each half of the RAW has its own noise, so what the two share is the scene.
@@ -70,7 +70,7 @@ def match_pair(pair: Pair) -> Match | None:
     if not found:
         return None
     likeness, x, y, *rest = np.median(found, axis=0).tolist()
-    return Match(likeness, (x * pair.cell_px, y * pair.cell_px), *rest)
+    return Match(likeness, (x * pair.sample.cell_px, y * pair.sample.cell_px), *rest)
 
 
 def _match_tile(first: Floats, second: Floats, grey: Floats, shown: Floats) -> list[float] | None:

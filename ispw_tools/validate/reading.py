@@ -1,6 +1,5 @@
 """A stored sample on the grid of its 2×2 cells, and as the means of small blocks of them."""
 
-import json
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -12,17 +11,13 @@ from ispw_tools.benchmark.samples import Sample
 from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError
 from ispw_tools.isp.colour import srgb_decode
-from ispw_tools.isp.mosaic import normalise, pack
 from ispw_tools.isp.orientation import as_stored
-from ispw_tools.isp.shading import Shading
-from ispw_tools.training.inputs import shrunk
 
 Floats = NDArray[np.float32]
 
 _BLOCK_CELLS = 8
 _MOST_BLOCKS_ACROSS = 160
 _PLACE_BLOCKS = 10
-_DEPTHS = (np.uint8, np.uint16)
 _BURNT = 0.97
 
 
@@ -73,13 +68,6 @@ class Pair:
     """(h, w, 3) encoded sRGB, at its file's depth."""
     trusted: NDArray[np.bool_]
     """(h, w): its mask."""
-    cell_px: int
-    """2, or 1 where the RAW came as camera RGB."""
-
-    def planes(self, planes_dn: NDArray | None = None) -> Floats:
-        """`planes_dn`, or others of this sensor, from 0 at black to 1 at white."""
-        levels = self.sample.camera["black_dn"], self.sample.camera["white_dn"]
-        return normalise(self.planes_dn if planes_dn is None else planes_dn, *levels)
 
     def blocks(self, shift_xy_px: NDArray, noisy: bool) -> Blocks:
         """The block means, once the target is moved back by the shift that it is known to have."""
@@ -89,54 +77,39 @@ class Pair:
 
         def means(picture: NDArray) -> NDArray:
             whole = picture[: rows * side, : columns * side].astype(np.float32, copy=False)
-            return cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA).reshape(
-                rows * columns, -1
-            )
+            small = cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA)
+            return small.reshape(rows * columns, -1)
 
-        raw = self.planes(np.stack([means(plane) for plane in self.planes_dn]))[..., 0].T
+        raw = self.sample.normalised(np.stack([means(plane) for plane in self.planes_dn]))[..., 0].T
         # A plateau is clipping wherever it lies, so a wrong white level does not spoil the other checks.
         unclipped = means(self.planes_dn.max(axis=0) >= self.planes_dn.max())[:, 0] == 0
         target, paired = np.zeros((len(raw), 3), np.float32), np.zeros(len(raw), bool)
         if self.target is not None:
-            back = np.c_[np.eye(2), -np.rint(shift_xy_px / self.cell_px)]
+            back = np.c_[np.eye(2), -np.rint(shift_xy_px / self.sample.cell_px)]
             light = cv2.warpAffine(srgb_decode(self.target), back, (width, height), borderValue=(1, 1, 1))
             spoilt = (cv2.inRange(light, np.zeros(3), np.full(3, _BURNT)) == 0) | ~self.trusted
             target, paired = means(light), unclipped & (means(spoilt)[:, 0] < 0.05)
+        gains = self.sample.shading(height, width)
+        shading = np.ones_like(raw) if gains is None else np.hstack([means(plane) for plane in gains])
         y, x = np.indices((rows, columns)).reshape(2, -1) // _PLACE_BLOCKS
-        return Blocks(raw, self._shading(columns, rows), target, unclipped, paired, y * columns + x)
-
-    def _shading(self, columns: int, rows: int) -> Floats:
-        camera, row = self.sample.camera, self.sample.row
-        if not camera.get("shading"):
-            return np.ones((rows * columns, 4), np.float32)
-        _, height, width = self.planes_dn.shape
-        window = ((row.get("x") or 0) / 2, (row.get("y") or 0) / 2, width, height)
-        shading = Shading.from_dict(json.loads(camera["shading"]))
-        gains = shading.gains((camera["width"] // 2, camera["height"] // 2), window)
-        return shrunk(gains, (columns, rows)).reshape(4, -1).T
+        return Blocks(raw, shading, target, unclipped, paired, y * columns + x)
 
 
 def read_pair(sample: Sample) -> Pair:
     """Raises `SourceError` if a file is missing, damaged, or of the wrong shape."""
-    picture = read_picture(sample.raw)
-    size = picture.shape[:2]
-    cell_px = 1 if sample.row.get("camera_rgb_path") else 2
-    if picture.ndim != (3 if cell_px == 1 else 2) or picture.dtype not in _DEPTHS or min(size) < cell_px:
-        raise SourceError(sample.raw, "is not the RAW that the manifest describes. Restore or rebuild it.")
-    planes_dn = np.moveaxis(picture, 2, 0)[[0, 1, 1, 2]] if cell_px == 1 else pack(picture, sample.cfa)
+    raw, cell_px = sample.read_raw(), sample.cell_px
+    planes_dn = sample.packed(raw)
     if corner := sample.camera.get("hidden_from_xy"):
         planes_dn = planes_dn[:, :, : corner[0] // cell_px]  # a calibration target, or the blank that hid it
     _, height, width = planes_dn.shape
 
     def by_cell(path: Path, channels: tuple[int, ...]) -> NDArray:
         stored = as_stored(read_picture(path), (sample.row.get("orientation") or 1))
-        if stored.shape != (*size, *channels):
-            raise SourceError(
-                path, f"has the shape {stored.shape}, but its RAW needs {(*size, *channels)}. Rebuild it."
-            )
+        if stored.shape != (needed := (*raw.shape[:2], *channels)):
+            raise SourceError(path, f"has the shape {stored.shape}, but its RAW needs {needed}. Rebuild it.")
         whole = stored[: height * cell_px, : width * cell_px]
         return cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA)
 
     target = by_cell(sample.target, (3,)) if sample.target else None
     trusted = by_cell(sample.mask, ()) > 127 if sample.mask else np.ones((height, width), bool)
-    return Pair(sample, planes_dn, target, trusted, cell_px)
+    return Pair(sample, planes_dn, target, trusted)

@@ -1,6 +1,7 @@
 """What `validate` found, as records, as words and as JSON."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +11,12 @@ if TYPE_CHECKING:
     from ispw_tools.training.evaluation import Example
 
 _LISTED = 8
-
-
-@dataclass(frozen=True)
-class Score:
-    name: str
-    unit: str
-    values: dict[str, float]
-    """The network's, then those of what it is compared with."""
-
-    def __str__(self) -> str:
-        return f"{self.name} in {self.unit}: " + ", ".join(
-            f"{value:.1f} for {name}" for name, value in self.values.items()
-        )
+PSNR, ANGLE = "PSNR", "illuminant error"
+_UNITS = {PSNR: "dB", ANGLE: "degrees"}
+_NO_REFERENCE = {
+    "crops": "there were no two other photos of the bracket that could be compared with it",
+    "night": "there was no preview of the frame before its sliders",
+}
 
 
 @dataclass(frozen=True)
@@ -36,31 +30,42 @@ class Learning:
     scored_on: int = 0
     held_out: bool = False
     """Whether the scored samples are of captures that the network never saw."""
-    scores: list[Score] = field(default_factory=list)
-    losses: list[dict[str, Any]] = field(default_factory=list)
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For `PSNR` and `ANGLE`: the network's, and that of a guess which reads no RAW."""
     examples: list["Example"] = field(default_factory=list)
     note: str = ""
 
     def __str__(self) -> str:
         outcome = {True: "learned", False: "did not learn", None: "gave no answer"}[self.learned]
-        words = f"A tiny {self.model} network, given {self.steps:,} steps, {outcome}."
+        words = [f"A tiny {self.model} network, given {self.steps:,} steps, {outcome}."]
         if self.scores:
             whose = "from captures that it never saw" if self.held_out else "of those"
-            words += f" It was trained on {_counted(self.trained_on, 'sample')}"
-            words += f" and scored on {self.scored_on} {whose}."
-        return " ".join(
-            [words, *(f"{score[0].upper()}{score[1:]}." for score in map(str, self.scores)), self.note]
-        ).strip()
+            words.append(f"It was trained on {_counted(self.trained_on, 'sample')}")
+            words.append(f"and scored on {self.scored_on} {whose}.")
+        for score, values in self.scores.items():
+            listed = ", ".join(f"{value:.1f} for {name}" for name, value in values.items())
+            words.append(f"The {score} in {_UNITS[score]} is {listed}.")
+        return " ".join([*words, self.note]).strip()
+
+
+@dataclass(frozen=True)
+class Count:
+    read: int
+    total: int
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`findings` has one entry for each check. The counts are (read, in the dataset)."""
+    """`findings` has one entry for each check."""
 
     dataset: Path
     kind: str
-    captures: tuple[int, int]
-    samples: tuple[int, int]
+    captures: Count
+    samples: Count
+    unreferenced: int
+    """How many of the captures that were read had no bracket or preview to judge their exposure by."""
+    stale: int
+    """How many night frames were left out for their stale targets."""
     findings: list[Finding]
     learning: Learning | None
     report: Path
@@ -72,35 +77,55 @@ class Verdict:
 
     @property
     def sound(self) -> bool:
+        """Nothing that was tried failed. `skipped` says what was not tried."""
         return not self.faults and not (self.learning and self.learning.learned is False)
 
     @property
     def headline(self) -> str:
-        learned = self.learning and self.learning.learned
+        learned = self.learning.learned if self.learning else None
         faulty = len({capture for captures in self.faults.values() for capture in captures})
-        if faulty == self.captures[0]:
-            return "Do not train on this dataset yet: every capture that was read has a fault."
+        read = _counted(self.captures.read, self._unit)
+        if faulty == self.captures.read:
+            return f"Do not train on this dataset yet: every {self._unit} that was read has a fault."
         if faulty:
-            rest = {True: " The rest can be learned from.", False: " Nothing was learned from the rest."}
-            count = (
-                f"{faulty:,} of {_counted(self.captures[0], 'capture')} {'has' if faulty == 1 else 'have'}"
-            )
-            return f"Do not train on this dataset yet: {count} a fault.{rest.get(learned, '')}"  # type: ignore[arg-type]
-        if learned is None:
-            return "The direct checks found no fault. Whether a network learns from the data is untested."
-        if learned:
+            rest = {
+                True: " The rest can be learned from.",
+                False: " Nothing was learned from the rest.",
+                None: "",
+            }
+            verb = "has" if faulty == 1 else "have"
+            return f"Do not train on this dataset yet: {faulty:,} of {read} {verb} a fault.{rest[learned]}"
+        partly = self.captures.read < self.captures.total
+        if learned and not partly:
             return "This dataset is sound, and can be learned from."
-        return "The direct checks found no fault, but a network could not learn from this dataset."
+        ending = {
+            True: ", and a network learns from them.",
+            False: ", but a network could not learn from this dataset.",
+            None: ". Whether a network learns from the data is untested.",
+        }
+        return f"The direct checks found no fault{f' in the {read} that were read' * partly}{ending[learned]}"
 
     @property
     def coverage(self) -> str:
-        (captures, all_captures), (samples, all_samples) = self.captures, self.samples
-        frames = f"{captures:,} of {_counted(all_captures, 'frame' if self.kind == 'night' else 'capture')}"
-        return (
-            f"Read {frames}"
-            + f", and {samples:,} of {_counted(all_samples, 'crop')}" * (self.kind == "crops")
-            + "."
-        )
+        captures = f"{self.captures.read:,} of {_counted(self.captures.total, self._unit)}"
+        crops = f", and {self.samples.read:,} of {_counted(self.samples.total, 'crop')}"
+        return " ".join([f"Read {captures}{crops * (self.kind == 'crops')}.", *self.skipped()])
+
+    def skipped(self) -> Iterator[str]:
+        """What was not checked, in sentences."""
+        if unread := self.captures.total - self.captures.read:
+            yield f"Add --thorough to read the other {_counted(unread, self._unit)}."
+        if self.stale:
+            yield f"Frames left out, since their edited target is stale: {self.stale:,}."
+        if self.unreferenced:
+            count = _counted(self.unreferenced, self._unit)
+            yield f"In {count}, a target one stop out could pass: {_NO_REFERENCE[self.kind]}."
+        if silent := [finding.title.lower() for finding in self.findings if not finding.judged]:
+            yield f"These pictures cannot show: {', '.join(silent)}."
+
+    @property
+    def _unit(self) -> str:
+        return "frame" if self.kind == "night" else "capture"
 
     def __str__(self) -> str:
         lines = [self.headline]
@@ -110,26 +135,21 @@ class Verdict:
                     lines += ["", f"{label}: {finding.title}. {finding.remedy}"]
                     lines += [f"  {case.shot.name}: {case.words}" for case in cases[:_LISTED]]
                     lines += [f"  And {len(cases) - _LISTED:,} more, on the page."] * (len(cases) > _LISTED)
-        lines += ["", self.coverage]
-        if silent := [finding.title.lower() for finding in self.findings if not finding.judged]:
-            lines.append(f"These pictures cannot show: {', '.join(silent)}.")
-        lines += [str(self.learning)] * (self.learning is not None)
+        lines += ["", self.coverage, *[str(self.learning)] * (self.learning is not None)]
         return "\n".join([*lines, f"Pictures: {self.report}"])
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints; docs/validating.md describes it."""
-        plain = ("model", "steps", "learned", "trained_on", "scored_on", "held_out", "note")
         return {
             "sound": self.sound,
             "verdict": self.headline,
             "faults": [_listed(finding, finding.faults) for finding in self.findings if finding.faults],
             "doubts": [_listed(finding, finding.doubts) for finding in self.findings if finding.doubts],
             "judged": {finding.check: finding.judged for finding in self.findings},
-            "captures": dict(zip(("read", "total"), self.captures, strict=True)),
-            "samples": dict(zip(("read", "total"), self.samples, strict=True)),
-            "training": self.learning
-            and {name: getattr(self.learning, name) for name in plain}
-            | {"scores": {score.name: score.values for score in self.learning.scores}},
+            "captures": asdict(self.captures),
+            "samples": asdict(self.samples),
+            "skipped": list(self.skipped()),
+            "training": self.learning and {k: v for k, v in vars(self.learning).items() if k != "examples"},
             "report": str(self.report),
         }
 

@@ -1,24 +1,26 @@
-"""Which samples are read: all of a small dataset, and an even share of each capture of a large one."""
+"""Which samples are read. The amount of work is bounded, never the time, so every machine reads the same."""
 
 import json
+import math
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from ispw_tools.benchmark.samples import Sample
-from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row
-from ispw_tools.errors import DatasetError, UsageError
+from ispw_tools.benchmark.samples import Sample, sample_manifest, samples_of, usable_batches
+from ispw_tools.dataset.folder import DatasetFolder, Row
+from ispw_tools.errors import UsageError
 from ispw_tools.night.frames import Frame
 
-_CROP_COLUMNS = (
-    *("crop_id", "capture_id", "x", "y", "ev", "kept", "split"),
-    *("raw_path", "target_path", "mask_path"),
-)
+_CROP_COLUMNS = ["crop_id", "capture_id", "x", "y", "size", "ev", "raw_path", "target_path", "mask_path"]
 _LEAST_CROPS, _MOST_CROPS = 4, 96
+# Work is counted in the megapixels of samples that take as long to check.
+_MOST_WORK_MP, _SHOT_MP, _BRACKET_MP = 3000, 0.3, 4
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,12 @@ class Shot:
     """What its owner calls it: the RAW's source, where that is known."""
     ev: float
     samples: list[Sample]
+    may_exceed_white: bool = False
+    """It is of a released dataset whose values are known to pass its white level."""
     toned_preview: Path | None = None
     """A night frame before its sliders or its editor, small."""
+    colour_profile: str | None = None
+    """A night frame's, as JSON."""
 
     @property
     def camera(self) -> Row:
@@ -41,10 +47,20 @@ class Shot:
     def is_frame(self) -> bool:
         return self.samples[0].is_frame
 
+    @property
+    def work_mp(self) -> float:
+        """About how long it takes to check."""
+        first = self.samples[0]
+        width, height = (first.row.get(side) or first.row.get("size") for side in ("width", "height"))
+        # No size is recorded for an imported crop that is not square. A mosaic takes about a byte a pixel.
+        pixels = width * height if width else first.raw.stat().st_size if first.raw.is_file() else 0
+        bracketed = len(self.camera.get("bracket_evs") or ()) >= 3
+        return _SHOT_MP + _BRACKET_MP * bracketed + len(self.samples) * pixels / 1e6
+
 
 @dataclass(frozen=True)
 class Selection:
-    """`shots` come in a seeded random order of captures, so that stopping early leaves a fair sample."""
+    """`shots` come in a seeded random order of captures."""
 
     shots: list[Shot]
     captures: int
@@ -52,69 +68,60 @@ class Selection:
     """Both counts are of the whole dataset."""
 
 
-def select(dataset: DatasetFolder, most_samples: int) -> Selection:
-    """Choose about `most_samples` of the kept crops or labelled frames, from every split."""
-    if (linked := dataset.info["sources"].get(LINKED)) and not Path(linked).is_dir():
-        raise DatasetError(f"{dataset.root} reads its pictures from {linked}, which is gone. Run relink.")
-    manifest, table = _usable(dataset)
-    keys = pc.coalesce(table["capture_id"], table["crop_id"]) if manifest == "crops" else table["capture_id"]
+def select(dataset: DatasetFolder, most_samples: int = 6000, thorough: bool = False) -> Selection:
+    """Share `most_samples` evenly among the captures of every split.
+
+    Captures past a fixed amount of work are left out, unless `thorough`.
+    """
+    manifest = sample_manifest(dataset, whole=False)
+    batches = [
+        b.select(_CROP_COLUMNS) if manifest == "crops" else b for b in usable_batches(dataset, manifest)
+    ]
+    if not sum(map(len, batches)):
+        kind = "kept crops" if manifest == "crops" else "usable frames"
+        raise UsageError(f"{dataset.root} has no {kind}. Its report says why.")
+    table = pa.Table.from_batches(batches)
+    most_mp = math.inf if thorough else _MOST_WORK_MP
+    groups, captures = _grouped(table, most_samples, most_mp / _SHOT_MP)
+    samples = iter(samples_of(dataset, manifest, table.take(np.concatenate(groups)).to_pylist()))
+    candidates = _shots(dataset, [list(islice(samples, len(group))) for group in groups])
+    shots: list[Shot] = []
+    for _, capture in groupby(candidates, lambda shot: shot.capture):
+        exposures = list(capture)
+        most_mp -= sum(shot.work_mp for shot in exposures)
+        if shots and most_mp < 0:
+            break
+        shots += exposures
+    return Selection(shots, captures, len(table))
+
+
+def _grouped(table: pa.Table, most_samples: int, most_captures: float) -> tuple[list[NDArray], int]:
+    """The chosen rows of each capture at each exposure, and how many captures there are."""
+    crops = "crop_id" in table.column_names
+    keys = pc.coalesce(table["capture_id"], table["crop_id"]) if crops else table["capture_id"]
     numbers = pc.index_in(keys, pc.unique(keys)).to_numpy()
-    evs = np.nan_to_num(table["ev"].to_numpy()) if manifest == "crops" else np.zeros(len(table))
+    evs = np.nan_to_num(table["ev"].to_numpy()) if crops else np.zeros(len(table))
     places = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers]
     order = np.lexsort((evs, places))
-    starts = np.flatnonzero((np.diff(places[order], prepend=-1) != 0) | (np.diff(evs[order], prepend=0) != 0))
-    quota = int(np.clip(most_samples // len(starts), _LEAST_CROPS, _MOST_CROPS))
-
-    cameras = {row["capture_id"]: row for row in dataset.rows("captures")}
-    if dataset.has("frames"):
-        for row in dataset.rows("frames", ["capture_id", "colour_profile"]):
-            cameras[row["capture_id"]] = cameras.get(row["capture_id"], {}) | row
-    imported = _imported(dataset)
-    groups, count = [], 0
-    for start, end in zip(starts, [*starts[1:], len(order)], strict=True):
-        if count >= most_samples:
-            break
-        groups.append(order[np.linspace(start, end - 1, min(quota, end - start)).round().astype(int)])
-        count += len(groups[-1])
-    rows = iter(table.take(np.concatenate(groups)).to_pylist())
-    shots = [_shot(dataset, manifest, [next(rows) for _ in group], cameras, imported) for group in groups]
-    return Selection(shots, int(numbers.max()) + 1, len(table))
+    groups = np.split(order, 1 + np.flatnonzero((np.diff(places[order]) != 0) | (np.diff(evs[order]) != 0)))
+    quota = int(np.clip(most_samples // len(groups), _LEAST_CROPS, _MOST_CROPS))
+    return [
+        rows[np.linspace(0, len(rows) - 1, min(quota, len(rows))).round().astype(int)]
+        for rows in groups
+        if places[rows[0]] < most_captures
+    ], int(numbers.max()) + 1
 
 
-def _usable(dataset: DatasetFolder) -> tuple[str, pa.Table]:
-    if dataset.kind == "crops":
-        manifest, table = "crops", dataset.table("crops", _CROP_COLUMNS).filter(pc.field("kept"))
-        remedy = "kept crops. Its report says why"
-    else:
-        manifest, table = "labels", dataset.table("labels") if dataset.has("labels") else []
-        remedy = "labels yet. Mark its frames, then run `ispw-tools night render`"
-    if not len(table):
-        raise UsageError(f"{dataset.root} has no {remedy}.")
-    return manifest, table
-
-
-def _imported(dataset: DatasetFolder) -> Row:
-    """What holds for every sample of an imported dataset."""
-    facts = dataset.info.get("imported", {})
-    layout = files("ispw_tools.manifests") / f"layout-{facts.get('layout')}.json"
-    return facts | {
-        "may_exceed_white": layout.is_file() and json.loads(layout.read_bytes()).get("may_exceed_white")
-    }
-
-
-def _shot(
-    dataset: DatasetFolder, manifest: str, rows: list[Row], cameras: dict[str, Row], imported: Row
-) -> Shot:
-    first = rows[0]
-    camera = imported | cameras.get(first["capture_id"], {})
-    if manifest == "labels":
-        camera |= first
-    samples = []
-    for row in rows:
-        raw = row.get("raw_path") or row["denoised_path"] or row["camera_rgb_path"]
-        target = None if row.get("target_stale") else row["target_path"]
-        paths = (path and dataset.file(path) for path in (target, row.get("mask_path")))
-        samples.append(Sample(raw, manifest, row, camera, dataset.file(raw), *paths))
-    name = camera.get("raw_source") or first["capture_id"] or first["raw_path"]
-    toned = Frame(dataset, first).preview_path("toned.jpg") if first.get("toned_path") else None
-    return Shot(samples[0].capture, name, first.get("ev") or 0.0, samples, toned)
+def _shots(dataset: DatasetFolder, groups: list[list[Sample]]) -> list[Shot]:
+    layout = files("ispw_tools.manifests") / f"layout-{dataset.info.get('imported', {}).get('layout')}.json"
+    may_exceed_white = layout.is_file() and json.loads(layout.read_bytes()).get("may_exceed_white", False)
+    frames = dataset.rows("frames", ["capture_id", "colour_profile"]) if dataset.has("frames") else []
+    profiles = {row["capture_id"]: row["colour_profile"] for row in frames}
+    shots = []
+    for samples in groups:
+        capture, row = samples[0].capture, samples[0].row
+        name = samples[0].camera.get("raw_source") or row["capture_id"] or row["raw_path"]
+        toned = Frame(dataset, row).preview_path("toned.jpg") if row.get("toned_path") else None
+        ev = row.get("ev") or 0.0
+        shots.append(Shot(capture, name, ev, samples, may_exceed_white, toned, profiles.get(capture)))
+    return shots

@@ -1,76 +1,75 @@
 """`validate`: direct checks, a tiny training, and a page that shows both."""
 
 import os
-import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, get_args
 
-from tqdm import tqdm
-
+from ispw_tools.benchmark.samples import stale_frames
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset
-from ispw_tools.errors import DatasetError, UsageError
+from ispw_tools.errors import UsageError
 from ispw_tools.jobs import Crashed, Workers
-from ispw_tools.validate.brackets import measure_steps
+from ispw_tools.progress import progress_bar
+from ispw_tools.report.page import write_page
 from ispw_tools.validate.evidence import Evidence, examine
+from ispw_tools.validate.figures import Each, draw_figures
 from ispw_tools.validate.findings import Examined, Finding, find_faults
-from ispw_tools.validate.page import write_verdict
-from ispw_tools.validate.results import Learning, Verdict
+from ispw_tools.validate.results import Count, Verdict
 from ispw_tools.validate.selection import Shot, select
 
 Training = Literal["full", "short", "none"]
 
-_STEPS = {"full": 600, "short": 60}
-_MOST_SAMPLES = 6000
-# Seconds from the start, by which each stage stops.
-_CHECKS_END_S, _TRAINING_END_S, _PICTURES_END_S = 120, 260, 280
-_LITTLE_WORK = 200
-"""Fewer crops than this are read before worker processes could have started."""
+_LITTLE_WORK_MP = 20
+"""Less than this is checked before worker processes could have started."""
 
 
 def validate_dataset(
     dataset: str | Path,
     *,
     training: Training = "full",
+    thorough: bool = False,
     report: str | Path | None = None,
     jobs: int | None = None,
     progress: bool = True,
 ) -> Verdict:
     """Say whether a crop, night or imported dataset can be learned from, and what is wrong with it.
 
-    It ends within five minutes: of a large dataset it reads a fair sample, and the verdict says how much.
-    `training` is "full", "short" for a few seconds' worth, or "none", which does without torch. It uses the
-    captures in which no fault was found, if there are any. The page goes to `report`, by default
-    validation.html in the dataset, which is otherwise only read. Faults raise nothing: see `Verdict.sound`.
+    Of a large dataset it reads a fair sample of the captures, unless `thorough`, and says how many. A slow
+    machine reads the same, and only takes longer. `training` is "full", "short" for a few seconds' worth
+    at most, or "none", which does without torch. The page goes to `report`, by default validation.html in
+    the dataset, which is otherwise only read. Faults raise nothing: see `Verdict.sound`.
     """
-    start = time.time()
-    if training not in (*_STEPS, "none"):
+    if training not in get_args(Training):
         raise UsageError(f"--training is {training}. Give full, short or none.")
     folder = open_dataset(dataset)
     page = _page_path(folder, report)
-    selection = select(folder, _MOST_SAMPLES)
-    examined = examine_all(folder, selection.shots, start + _CHECKS_END_S, jobs, progress)
-    if not examined:
-        raise DatasetError(f"{dataset} could not be read in {_CHECKS_END_S} s. Copy it to a faster disk.")
-    findings = find_faults(examined)
+    selection = select(folder, thorough=thorough)
+    shots = selection.shots
+    with _mapping(1 if sum(shot.work_mp for shot in shots) < _LITTLE_WORK_MP else jobs, progress) as each:
+        found = each(partial(examine, dataset=folder), shots, "Checking")
+        examined = [(shot, _evidence(shot, seen)) for shot, seen in zip(shots, found, strict=True)]
+        findings = find_faults(examined)
+        figures = draw_figures(findings, examined, each)
     learning = None
-    if training != "none" and (usable := _usable(examined, findings)):
-        from ispw_tools.validate.learning import learn
+    if training != "none" and (teachable := _teachable(examined, findings)):
+        with progress_bar("Loading torch", progress, bar_format="{desc}", leave=False):
+            from ispw_tools.validate.learning import learn
 
-        learning = learn(folder, usable, _STEPS[training], start + _TRAINING_END_S, progress)
-        learning = _inconclusive(learning) if training == "short" else learning
+        learning = learn(folder, teachable, training == "short", progress)
     verdict = Verdict(
-        folder.root,
-        folder.kind,
-        (len({shot.capture for shot, _ in examined}), selection.captures),
-        (sum(seen.read for _, seen in examined), selection.samples),
-        findings,
-        learning,
-        page,
+        dataset=folder.root,
+        kind=folder.kind,
+        captures=Count(len({shot.capture for shot in shots}), selection.captures),
+        samples=Count(sum(len(shot.samples) for shot in shots), selection.samples),
+        unreferenced=len({shot.capture for shot, seen in examined if _lacks_reference(shot, seen)}),
+        stale=stale_frames(folder),
+        findings=findings,
+        learning=learning,
+        report=page,
     )
-    write_verdict(verdict, examined, start + _PICTURES_END_S)
+    write_page(page, "validate.html", verdict=verdict, figures=figures)
     return verdict
 
 
@@ -85,52 +84,37 @@ def _page_path(folder: DatasetFolder, report: str | Path | None) -> Path:
     return page
 
 
-def examine_all(
-    dataset: DatasetFolder, shots: list[Shot], deadline: float, jobs: int | None, progress: bool
-) -> list[Examined]:
-    """In the order of `shots`, as many as there is time for. Their brackets get what time is left."""
-    little = jobs == 1 or sum(50 if shot.is_frame else len(shot.samples) for shot in shots) < _LITTLE_WORK
+@contextmanager
+def _mapping(jobs: int | None, progress: bool) -> Iterator[Each]:
+    """A map that keeps its items' order. One job runs in this process."""
     with Workers(jobs, progress=progress) as workers:
 
-        def each(work: Callable[[Shot], Any], shots: list[Shot], label: str) -> list[tuple[Shot, Any]]:
-            if little:
-                bar = tqdm(shots, label, disable=None if progress and shots else True)
-                return [(shot, work(shot)) for shot in bar]
-            results = {id(shot): result for shot, result in workers.map(work, shots, label)}
-            return [(shot, results[id(shot)]) for shot in shots]
+        def each(work: Callable, items: Sequence, label: str) -> list:
+            if jobs == 1:
+                return [work(item) for item in progress_bar(label, progress, items)]
+            results = {id(item): result for item, result in workers.map(work, items, label)}
+            return [results[id(item)] for item in items]
 
-        examined = []
-        for shot, seen in each(partial(examine, deadline=deadline), shots, "Checking"):
-            if isinstance(seen, Crashed):
-                seen = Evidence(
-                    len(shot.samples), {one.id: f"{one.raw}: {seen.problem}" for one in shot.samples}
-                )
-            if seen.read:
-                examined.append((shot, seen))
-        evidence = {id(shot): seen for shot, seen in examined}
-        bracketed = [shot for shot, _ in examined if shot.camera.get("bracket_evs")]
-        for shot, steps in each(
-            partial(measure_steps, dataset=dataset, deadline=deadline), bracketed, "Brackets"
-        ):
-            evidence[id(shot)].steps = [] if isinstance(steps, Crashed) else steps
-    return examined
+        yield each
 
 
-def _usable(examined: list[Examined], findings: list[Finding]) -> list[tuple[Shot, int]]:
-    """The shots to train on, each with the pixels of one of its samples."""
+def _evidence(shot: Shot, found: Evidence | Crashed) -> Evidence:
+    if isinstance(found, Crashed):
+        problem = "crashed the process that read it. Restore it or, if memory ran out, try fewer --jobs."
+        return Evidence(unreadable={sample.id: f"{sample.raw} {problem}" for sample in shot.samples})
+    return found
+
+
+def _lacks_reference(shot: Shot, seen: Evidence) -> bool:
+    return bool(shot.samples[0].target) and not seen.steps and seen.finish_ev is None
+
+
+def _teachable(examined: list[Examined], findings: list[Finding]) -> list[Examined]:
+    """The shots to train on: those without a fault, if there are any."""
     faulty = {capture for finding in findings for capture in finding.captures}
     readable = [
-        (shot, seen.pixels)
+        (shot, seen)
         for shot, seen in examined
-        if seen.read == len(shot.samples)
-        and not seen.unreadable
-        and (shot.samples[0].target or shot.camera.get("illuminant"))
+        if not seen.unreadable and (shot.samples[0].target or shot.camera.get("illuminant"))
     ]
-    return [one for one in readable if one[0].capture not in faulty] or readable
-
-
-def _inconclusive(learning: Learning) -> Learning:
-    """So few steps can show that the data teaches something, but not that it teaches nothing."""
-    if learning.learned is False and learning.scores:
-        return replace(learning, learned=None, note="Leave out --training short to give it more steps.")
-    return learning
+    return [(shot, seen) for shot, seen in readable if shot.capture not in faulty] or readable

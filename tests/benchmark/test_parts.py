@@ -1,5 +1,6 @@
 import re
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ from ispw_tools.benchmark.illuminants import read_illuminants
 from ispw_tools.benchmark.intervals import estimate
 from ispw_tools.benchmark.predictions import find_predictions, prediction_names, read_rgb
 from ispw_tools.benchmark.protocols import align_with_raw
+from ispw_tools.benchmark.samples import Sample
 from ispw_tools.benchmark.tables import as_latex, as_markdown, as_text
 from ispw_tools.errors import SourceError, UsageError
 from tests.benchmark.conftest import scene
@@ -37,12 +39,15 @@ def test_more_copies_of_a_crop_do_not_narrow_the_interval(scores, copies):
 def test_classical_render_of_a_flat_colour():
     planes = np.float32([0.05, 0.2, 0.2, 0.3])[:, None, None] * np.ones((4, 4, 6), np.float32)
     swap_red_and_blue = np.eye(3)[::-1]
+    levels = {"black_dn": [0] * 4, "white_dn": 1023}
+    camera = levels | {"neutral": (0.5, 1, 0.75), "srgb_from_camera": swap_red_and_blue, "brightness": 0.09}
 
-    picture = classical_render(planes, (0.5, 1, 0.75), swap_red_and_blue, gain=2)
+    picture = classical_render(Sample("a", "crops", {}, camera, None, None, None), planes)
 
     assert picture.shape == (8, 12, 3)
     assert picture == pytest.approx(np.broadcast_to([0.9063, 0.6652, 0.4845], (8, 12, 3)), abs=1e-3)
-    assert classical_render(planes) == pytest.approx(0.4845, abs=1e-3)
+    unknown = Sample("a", "crops", {}, levels, None, None, None)
+    assert classical_render(unknown, planes) == pytest.approx(0.4845, abs=1e-3)
 
 
 def test_exposure_lifts_a_dark_scene_without_burning_it():
@@ -71,8 +76,6 @@ def test_recurring_stems_take_their_folders(tmp_path):
 
 @pytest.mark.parametrize("value", [200, np.nan])
 def test_floats_on_another_scale_are_refused(tmp_path, value):
-    import cv2
-
     cv2.imwrite(str(tmp_path / "a.tif"), np.full((4, 4, 3), value, np.float32))
     with pytest.raises(SourceError, match="floats from 0 to 1"):
         read_rgb(tmp_path / "a.tif")

@@ -44,7 +44,7 @@ def test_a_bare_crop_is_never_blamed(crops, trouble):
         write_png(sample.raw, np.rint(mosaic).clip(0).astype(np.uint16))
         write_png(sample.target, np.rint(target).astype(np.uint8))
         alone = replace(shot, samples=[sample])
-        assert blamed([(alone, examine(alone))]) == {}
+        assert blamed([(alone, examine(alone, crops))]) == {}
 
 
 def test_flat_targets_of_a_detailed_capture_are_not_its_own(crops):
@@ -62,17 +62,18 @@ def test_a_bracket_proves_a_target_one_stop_out(tmp_path):
     build_crops(rig.raw_dir, rig.dslr_dir, tmp_path / "ds", size=192, stride=192, jobs=1, progress=False)
     ids = plant.capture_ids(open_dataset(tmp_path / "ds"))
 
-    def named_by_brackets():
-        (finding,) = (
-            f for f in validate_dataset(tmp_path / "ds", training="none").findings if "stray" in f.check
-        )
+    def named_by_brackets(unreferenced):
+        verdict = validate_dataset(tmp_path / "ds", training="none")
+        assert verdict.unreferenced == unreferenced
+        assert (f"In {unreferenced} capture" in str(verdict)) == bool(unreferenced)
+        (finding,) = (f for f in verdict.findings if "stray" in f.check)
         return [case.shot.capture for case in finding.faults if "its bracket" in case.words]
 
-    assert named_by_brackets() == ids[:2]
+    assert named_by_brackets(0) == ids[:2]
     plant.repaint(rig.captures[3].photos[0], plant.exposed(1))  # no longer what the crops were cut from
-    assert named_by_brackets() == ids[:2]
+    assert named_by_brackets(1) == ids[:2]
     shutil.rmtree(rig.dslr_dir)
-    assert named_by_brackets() == []
+    assert named_by_brackets(4) == []
 
 
 def test_frames_of_different_views_are_not_compared():

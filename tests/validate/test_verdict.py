@@ -1,8 +1,11 @@
 """Sound data passes, the training tells, and the command reports."""
 
+import itertools
 import json
 import subprocess
 import sys
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +14,9 @@ from ispw_tools.cli import main
 from ispw_tools.crops.build import build_crops
 from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import UsageError
-from ispw_tools.validate import verdict as module
-from ispw_tools.validate.evidence import examine
+from ispw_tools.jobs import Crashed, Workers
+from ispw_tools.validate import learning, selection
+from ispw_tools.validate.results import Count, Learning
 from ispw_tools.validate.selection import select
 from ispw_tools.validate.verdict import validate_dataset
 from tests.validate import planting as plant
@@ -20,7 +24,7 @@ from tests.validate import planting as plant
 
 @pytest.fixture(autouse=True)
 def few_steps(monkeypatch):
-    monkeypatch.setattr(module, "_STEPS", {"full": 6, "short": 6})
+    monkeypatch.setattr(learning, "_ROUNDS", (3, 6))
 
 
 def command(capsys, *arguments):
@@ -40,28 +44,30 @@ def test_sound_data_passes_however_little(request, kind, kept):
     captures = plant.capture_ids(dataset)[kept]
     keep_only(dataset, captures)
     verdict = validate_dataset(dataset.root, training="none", jobs=1)
-    assert verdict.sound and verdict.captures == (len(captures), len(captures))
+    assert verdict.sound and verdict.captures == Count(len(captures), len(captures))
 
 
 def test_the_real_pairs_pass(real_data, tmp_path):
     pairs = real_data / "real-pairs"
     build_crops(pairs / "raw", pairs / "dslr", tmp_path / "ds", size=256, stride=256, jobs=1, progress=False)
     verdict = validate_dataset(tmp_path / "ds", training="none")
-    assert verdict.sound and verdict.captures == (4, 4)
+    assert verdict.sound and verdict.captures == Count(4, 4)
 
 
 @pytest.mark.parametrize("kind", ["crops", "night"])
 def test_one_capture_can_be_learned_from(request, kind, monkeypatch):
-    monkeypatch.setitem(module._STEPS, "full", 120 if kind == "night" else 10)
+    steps = 120 if kind == "night" else 10
+    monkeypatch.setattr(learning, "_ROUNDS", (steps, 10 * steps))
     dataset = request.getfixturevalue(kind)
     keep_only(dataset, plant.capture_ids(dataset)[2:3])
     verdict = validate_dataset(dataset.root)
     assert verdict.learning.learned and not verdict.learning.held_out
+    assert verdict.learning.steps == steps, "what has been learned needs no second round"
     assert verdict.headline == "This dataset is sound, and can be learned from."
 
 
-@pytest.mark.parametrize(("training", "learned"), [("full", False), ("short", None)])
-def test_nothing_is_learned_from_targets_of_noise(crops, training, learned):
+@pytest.mark.parametrize(("training", "learned", "steps"), [("full", False, 6), ("short", None, 3)])
+def test_nothing_is_learned_from_targets_of_noise(crops, training, learned, steps):
     rng = np.random.default_rng(0)
     plant.change_pictures(
         crops,
@@ -70,35 +76,60 @@ def test_nothing_is_learned_from_targets_of_noise(crops, training, learned):
         lambda old: rng.integers(256, size=old.shape, dtype=np.uint8),
     )
     verdict = validate_dataset(crops.root, training=training)
-    assert verdict.learning.learned is learned and not verdict.sound
+    assert verdict.learning.learned is learned and verdict.learning.steps == steps and not verdict.sound
 
 
 def test_frames_without_targets_are_scored_on_their_lights(night):
     plant.change_column(night, plant.capture_ids(night), "target_path", lambda path: None)
     verdict = validate_dataset(night.root, training="short", jobs=1)
-    assert verdict.sound and [score.name for score in verdict.learning.scores] == ["illuminant error"]
+    assert verdict.sound and list(verdict.learning.scores) == ["illuminant error"]
 
 
-def test_a_training_that_runs_out_of_time_is_no_fault(crops, monkeypatch):
-    monkeypatch.setattr(module, "_TRAINING_END_S", 0)
-    verdict = validate_dataset(crops.root)
-    assert verdict.sound and verdict.learning.learned is None and "untested" in verdict.headline
+def test_a_dataset_that_was_read_in_part_is_not_called_sound(crops, monkeypatch):
+    shots = select(crops).shots
+    plant.change_pictures(crops, [shots[-1].capture], "target_path", plant.swapped)
+    monkeypatch.setattr(selection, "_MOST_WORK_MP", sum(shot.work_mp for shot in shots) - 0.01)
+
+    partial = validate_dataset(crops.root, training="none")
+
+    assert partial.captures == Count(3, 4) and "no fault in the 3 captures that were read" in partial.headline
+    assert "sound" not in replace(partial, learning=Learning("ispw", 60, True)).headline
+    assert "Add --thorough to read the other 1 capture." in partial.to_dict()["skipped"]
+    whole = validate_dataset(crops.root, training="none", thorough=True)
+    assert whole.faults == {"swapped_red_blue": [shots[-1].capture]}
 
 
-def test_reading_stops_at_its_deadline(crops):
-    (shot, *_) = select(crops, 100).shots
-    assert examine(shot).read == len(shot.samples) and examine(shot, deadline=0).read == 0
+def test_a_slow_machine_reads_as_much_as_a_quick_one(crops, monkeypatch):
+    expected = validate_dataset(crops.root, training="none").to_dict()
+    hours = itertools.count(time.time(), 3600)
+    for clock in ("time", "monotonic", "perf_counter"):
+        monkeypatch.setattr(time, clock, lambda: next(hours))
+    assert validate_dataset(crops.root, training="none").to_dict() == expected
+
+
+def test_a_rejected_frame_no_longer_fails_the_dataset(night):
+    (capture,) = plant.capture_ids(night)[:1]
+    plant.change_pictures(night, [capture], "target_path", plant.swapped)
+    night.decisions.record("review", {capture: False})
+    plant.change_column(night, plant.capture_ids(night)[1:2], "target_stale", lambda stale: True)
+    verdict = validate_dataset(night.root, training="none")
+    assert verdict.sound and verdict.captures == Count(2, 2) and "stale: 1" in verdict.coverage
+
+
+def test_a_capture_that_crashes_its_worker_is_a_fault(crops, monkeypatch):
+    monkeypatch.setattr("ispw_tools.validate.verdict._LITTLE_WORK_MP", 0)
+    monkeypatch.setattr(Workers, "map", lambda _, work, items, label: ((item, Crashed()) for item in items))
+    assert validate_dataset(crops.root, jobs=2).faults == {"unreadable": plant.capture_ids(crops)}
 
 
 def test_a_large_dataset_is_sampled_evenly(crops):
     template = plant.sample_rows(crops, plant.capture_ids(crops))[0]
     rows = (template | {"crop_id": f"{n}", "capture_id": f"c{n % 50}"} for n in range(20_000))
     crops.write_rows("crops", rows)
-    selection = select(crops, 500)
-    assert (selection.captures, selection.samples) == (50, 20_000)
-    assert [len(shot.samples) for shot in selection.shots] == [10] * 50
-    assert all({sample.capture for sample in shot.samples} == {shot.capture} for shot in selection.shots)
-    assert len(select(crops, 40).shots) == 10
+    chosen = select(crops, 500)
+    assert (chosen.captures, chosen.samples) == (50, 20_000)
+    assert [len(shot.samples) for shot in chosen.shots] == [10] * 50
+    assert all({sample.capture for sample in shot.samples} == {shot.capture} for shot in chosen.shots)
 
 
 def test_damaged_files_are_named_and_the_rest_is_checked(crops):
@@ -157,6 +188,7 @@ def test_the_checks_need_no_camera_library_and_no_torch(sound_crops, sound_night
     script = (
         "import sys; sys.modules.update(rawpy=None, exifread=None, torch=None)\n"
         "from ispw_tools.validate.verdict import validate_dataset\n"
-        "for path in sys.argv[2:]: assert validate_dataset(path, training='none', report=sys.argv[1], jobs=1).sound"
+        "for path in sys.argv[2:]:\n"
+        "    assert validate_dataset(path, training='none', report=sys.argv[1], jobs=1).sound"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "v.html", sound_crops, sound_night], check=True)
