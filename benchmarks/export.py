@@ -1,6 +1,6 @@
 """`export` against the scripts that each format's own library suggests, on the same samples.
 
-    python benchmarks/export.py [--samples 3000]
+    python benchmarks/export.py [--samples 2000]
 
 The alternatives write a sample's id, position and levels with its pictures. They check no checksum.
 """
@@ -8,7 +8,6 @@ The alternatives write a sample's id, position and levels with its pictures. The
 import argparse
 import os
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle
@@ -17,9 +16,9 @@ from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
+from measuring import timed
 
-from ispw_tools.crops.build import build_crops
-from ispw_tools.curate.exporting import export
+from ispw_tools import build_crops, export_dataset
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset
 from ispw_tools.simulate.rig import BLACK_DN, WHITE_DN, write_rig_shoot
 
@@ -59,16 +58,11 @@ def parquet_by_datasets(dataset: DatasetFolder, out: Path) -> None:
     table.to_parquet(out / "train.parquet")
 
 
-def best_of_three(write: Callable[[Path], object], out: Path) -> tuple[float, float]:
-    """Wall and CPU seconds."""
-    times = []
-    for _ in range(3):
-        out.mkdir()
-        wall, cpu = time.perf_counter(), time.process_time()
-        write(out)
-        times.append((time.perf_counter() - wall, time.process_time() - cpu))
-        shutil.rmtree(out)
-    return min(times)
+def seconds(write: Callable[[Path], object], out: Path) -> float:
+    out.mkdir()
+    taken = timed(partial(write, out))
+    shutil.rmtree(out)
+    return taken
 
 
 def main(folder: Path, count: int) -> None:
@@ -78,21 +72,17 @@ def main(folder: Path, count: int) -> None:
     dataset = open_dataset(folder / "ds")
     kept = cycle(row for row in dataset.rows("crops") if row["kept"])
     dataset.write_rows("crops", [next(kept) | {"crop_id": f"crop{number}"} for number in range(count)])
-    for form, other in (
-        ("zrr", zrr_by_opencv),
-        ("webdataset", tars_by_webdataset),
-        ("hf", parquet_by_datasets),
-    ):
-        ours = best_of_three(partial(export, dataset.root, form), folder / "out")
-        theirs = best_of_three(partial(other, dataset), folder / "out")
+    others = {"zrr": zrr_by_opencv, "webdataset": tars_by_webdataset, "hf": parquet_by_datasets}
+    for form, other in others.items():
+        writers = partial(export_dataset, dataset.root, form, progress=False), partial(other, dataset)
+        ours_s, theirs_s = (min(seconds(write, folder / "out") for _ in range(2)) for write in writers)
         print(
-            f"{form:<11}{ours[0]:5.1f} s ({ours[1]:.1f} CPU); {other.__name__} {theirs[0]:.1f} s "
-            f"({theirs[1]:.1f} CPU); ratio {theirs[0] / ours[0]:.2f} ({theirs[1] / ours[1]:.2f} CPU)"
+            f"{form:<11}{ours_s:5.1f} s; {other.__name__} {theirs_s:.1f} s; {theirs_s / ours_s:.2f}× as fast"
         )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=3000)
+    parser.add_argument("--samples", type=int, default=2000)
     with TemporaryDirectory() as scratch:
         main(Path(scratch), parser.parse_args().samples)

@@ -62,7 +62,6 @@ def filter_command(
         dry_run=dry_run,
         confirm=confirm,
         jobs=jobs,
-        progress=True,
     )
     say(f"Applied: {changes.kept.total():,} crops are kept." if changes.applied else "Nothing was changed.")
     _end(changes.problems)
@@ -104,14 +103,15 @@ def split_command(
       ispw-tools split ds --ratios 70,15,15
       ispw-tools split ds --test-list test.txt --ratios 90,10,0
     """
-    from ispw_tools.curate.splitting import parse_ratios, split_dataset
+    from ispw_tools.curate.splitting import split_dataset
     from ispw_tools.dataset.summary import counted
 
-    lists = {"train": train_list, "val": val_list, "test": test_list}
     result = split_dataset(
         dataset,
-        ratios=None if ratios is None else parse_ratios(ratios),
-        lists={split: path for split, path in lists.items() if path},
+        ratios=ratios,
+        train_list=train_list,
+        val_list=val_list,
+        test_list=test_list,
         keep=keep or (),
         seed=seed,
         allow_leaks=allow_leaks,
@@ -131,11 +131,11 @@ def split_command(
 
 
 @app.command("verify", epilog="Example: ispw-tools verify ds")
-def verify_command(dataset: DatasetArgument, as_json: Json = False, jobs: _Threads = None) -> None:
+def verify_command(dataset: DatasetArgument, as_json: Json = False, jobs: Jobs = None) -> None:
     """Check schemas, files, checksums, sizes and leaks. It needs no camera files, and writes nothing."""
     from ispw_tools.curate.verifying import verify_dataset
 
-    result = verify_dataset(dataset, jobs=jobs, progress=True)
+    result = verify_dataset(dataset, jobs=jobs)
     if as_json:
         typer.echo(json.dumps(asdict(result), indent=2))
     else:
@@ -168,20 +168,19 @@ def export_command(
     jobs: _Threads = None,
 ) -> None:
     """Write the kept samples for other tools, with a dataset card."""
-    from ispw_tools.curate.exporting import export
+    from ispw_tools.curate.exporting import export_dataset
     from ispw_tools.dataset.summary import counted
 
-    result = export(
+    result = export_dataset(
         dataset,
         form,
         out,
-        licence=licence,
+        license=licence,
         title=title,
-        names=names,
+        with_names=names,
         whole=whole,
         shard_mb=shard_mb,
         jobs=jobs,
-        progress=True,
     )
     for note in result.notes:
         say(note)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ispw_tools.cli.options import DatasetArgument, Jobs, say
-from ispw_tools.errors import UsageError
 
 if TYPE_CHECKING:
     from ispw_tools.curate.importing import Imported
@@ -61,23 +60,22 @@ def import_command(
     """
     from ispw_tools.curate.importing import import_dataset
 
-    if not (out or dry_run):
-        raise UsageError("Name the dataset to make with -o, or give --dry-run to see what matches.")
-    lists = {"train": train_list, "val": val_list, "test": test_list}
     imported = import_dataset(
         layout,
         source,
-        None if dry_run else out,
+        out,
         raw=raw,
         target=target,
         mask=mask,
         illuminants=illuminants,
-        split_lists={split: path for split, path in lists.items() if path},
+        train_list=train_list,
+        val_list=val_list,
+        test_list=test_list,
         cfa=cfa,
-        black_dn=black,
-        white_dn=white,
+        black=black,
+        white=white,
+        dry_run=dry_run,
         jobs=jobs,
-        progress=True,
     )
     _describe(imported)
     say("Nothing was written." if dry_run else f"Wrote {out}. It reads its pictures from {source}.")
@@ -93,7 +91,7 @@ def relink_command(dataset: DatasetArgument, source: _Source) -> None:
     Example:
       ispw-tools relink zrr disk/Zurich-RAW-to-DSLR-Dataset
     """
-    from ispw_tools.curate.importing import relink
+    from ispw_tools.curate.linking import relink
 
     say(f"{dataset} now reads its {relink(dataset, source):,} files from {source}.")
 

@@ -1,6 +1,7 @@
 """Small jobs on many files, in batches."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from ispw_tools.errors import DatasetError
@@ -21,17 +22,22 @@ def map_batches(
     label: str,
 ) -> list[Result]:
     """The result of each `size` items, in order. A batch should take about a tenth of a second."""
-    batches = [items[start : start + size] for start in range(0, len(items), size)]
+    batches = [(start, items[start : start + size]) for start in range(0, len(items), size)]
+    run = partial(_run, function)
     alone = len(batches) <= _FEW or workers.jobs == 1
-    done = ((batch, function(batch)) for batch in batches) if alone else workers.map(function, batches)
+    done = ((batch, run(batch)) for batch in batches) if alone else workers.map(run, batches)
     results = {}
     with progress_bar(label, workers.progress, total=len(items), delay=1) as bar:
-        for batch, result in done:
+        for (start, batch), result in done:
             if isinstance(result, Crashed):
                 raise DatasetError(
                     f"{label}: one from {batch[0]} to {batch[-1]} crashed its reader, being damaged or too "
                     "large for memory. Restore those files."
                 )
-            results[batch[0]] = result
+            results[start] = result
             bar.update(len(batch))
-    return [results[batch[0]] for batch in batches]
+    return [results[start] for start, _ in batches]
+
+
+def _run(function: Callable[[Sequence[Item]], Result], batch: tuple[int, Sequence[Item]]) -> Result:
+    return function(batch[1])

@@ -3,14 +3,14 @@
 import os
 import shutil
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Literal
 
-from tqdm import tqdm
 
 from ispw_tools.benchmark.samples import stale_frames
 from ispw_tools.curate.card import Card
@@ -21,11 +21,13 @@ from ispw_tools.dataset.files import PARTIAL_SUFFIX
 from ispw_tools.dataset.folder import DatasetFolder, Row, open_dataset
 from ispw_tools.dataset.summary import in_split_order
 from ispw_tools.errors import DatasetError, SourceError, UsageError
+from ispw_tools.progress import progress_bar
 
 _CARD = "README.md"
 _MAX_THREADS = 8
 """More only wait for the one that writes."""
-Encoded = tuple[Row, Files]
+_CROPS_A_BATCH = 8
+Encoded = tuple[Row, Files] | SourceError
 
 
 @dataclass(frozen=True)
@@ -38,51 +40,48 @@ class Exported:
     notes: list[str]
 
 
-def export(
-    path: str | Path,
-    form: str,
+def export_dataset(
+    dataset: str | Path,
+    format: Literal["zrr", "webdataset", "hf"],
     out: str | Path,
     *,
-    licence: str | None = None,
+    license: str | None = None,
     title: str | None = None,
-    names: bool = False,
+    with_names: bool = False,
     whole: bool = False,
     shard_mb: float = 500,
     jobs: int | None = None,
-    progress: bool = False,
+    progress: bool = True,
 ) -> Exported:
-    """Write the kept samples to the new or empty folder `out`, as "zrr", "webdataset" or "hf".
+    """Write the kept samples to the new or empty folder `out`.
 
-    No file's name or tags and no annotator's name is published, unless `names` asks for the names.
+    No file's name or tags and no annotator's name is published, unless `with_names` asks for the names.
     `whole` takes the frames of `build-crops --whole` instead of crops. One dataset always gives the same
     bytes, and an export that is stopped leaves no visible file.
     """
-    dataset, out = open_dataset(path), Path(out)
-    _check(dataset, form, out, shard_mb)
-    publication = Publication(dataset, whole, names)
+    opened, out = open_dataset(dataset), Path(out)
+    _check(opened, format, out, shard_mb)
+    publication = Publication(opened, whole, with_names)
     card, problems = Card(publication), []
-    samples = publication.samples(shuffled=form != "zrr")
-    encoded = _in_order(partial(WRITERS[form].encode, publication), samples, jobs)
+    encoded = _encoded(publication, WRITERS[format], jobs)
     with _staged(out) as folder, ExitStack() as stack:
         writers: dict[str, Writer] = {}
         stack.enter_context(closing(encoded))
-        for sample, future in tqdm(encoded, "Exporting", disable=None if progress else True, unit=""):
-            try:
-                facts, files = future.result()
-            except SourceError as error:
-                problems.append(str(error))
+        for sample, result in progress_bar("Exporting", progress, encoded, total=publication.count()):
+            if isinstance(result, SourceError):
+                problems.append(str(result))
                 continue
             if sample.split not in writers:
-                writer = WRITERS[form](publication, folder, sample.split, int(shard_mb * 1e6))
+                writer = WRITERS[format](publication, folder, sample.split, int(shard_mb * 1e6))
                 writers[sample.split] = stack.enter_context(closing(writer))
-            writers[sample.split].add(facts, files)
+            writers[sample.split].add(*result)
             card.add(sample)
         if not card.counts:
             cause = f"None of its samples can be read: {problems[0]}" if problems else "Its report says why."
-            raise DatasetError(f"{path} has nothing to export. {cause}")
-        (folder / _CARD).write_bytes(card.text(form, title, licence).encode())
+            raise DatasetError(f"{dataset} has nothing to export. {cause}")
+        (folder / _CARD).write_bytes(card.text(format, title, license).encode())
     counts = {split: card.counts[split] for split in in_split_order(card.counts)}
-    return Exported(out / _CARD, counts, problems, list(_notes(dataset, licence)))
+    return Exported(out / _CARD, counts, problems, list(_notes(opened, license)))
 
 
 def _check(dataset: DatasetFolder, form: str, out: Path, shard_mb: float) -> None:
@@ -111,18 +110,30 @@ def _notes(dataset: DatasetFolder, licence: str | None) -> Iterator[str]:
         yield "The card states no licence. Give one with --license, such as cc-by-4.0."
 
 
-def _in_order(
-    encode: Callable[[Sample], Encoded], samples: Iterable[Sample], jobs: int | None
-) -> Generator[tuple[Sample, Future[Encoded]], None, None]:
-    """Encodes on threads, a few samples ahead: `Executor.map` would take them all into memory."""
+def _encoded(
+    publication: Publication, writer: type[Writer], jobs: int | None
+) -> Generator[tuple[Sample, Encoded], None, None]:
+    """In order, on threads that keep a few batches ahead: `Executor.map` would take all into memory."""
+
+    def encode(sample: Sample) -> tuple[Sample, Encoded]:
+        try:
+            return sample, writer.encode(publication, sample)
+        except SourceError as error:
+            return sample, error
+
     count = jobs or min(os.cpu_count() or 1, _MAX_THREADS)
-    ahead: deque[tuple[Sample, Future[Encoded]]] = deque()
+    samples, size = (
+        publication.samples(writer.shuffled),
+        _CROPS_A_BATCH if publication.manifest == "crops" else 1,
+    )
+    ahead: deque[Future[list[tuple[Sample, Encoded]]]] = deque()
     with ThreadPoolExecutor(count) as threads:
-        for sample in samples:
-            ahead.append((sample, threads.submit(encode, sample)))
-            if len(ahead) > 2 * count:
-                yield ahead.popleft()
-        yield from ahead
+        while batch := list(islice(samples, size)):
+            ahead.append(threads.submit(list, map(encode, batch)))
+            if len(ahead) > count:
+                yield from ahead.popleft().result()
+        for future in ahead:
+            yield from future.result()
 
 
 @contextmanager

@@ -32,6 +32,8 @@ def hub_split(split: str) -> str:
 class Writer:
     """Writes one split into `folder`, until it is closed."""
 
+    shuffled = False
+
     def __init__(self, publication: Publication, folder: Path, split: str, shard_bytes: int) -> None:
         self.publication, self.folder, self.split, self.shard_bytes = publication, folder, split, shard_bytes
         self.count = 0
@@ -91,6 +93,7 @@ class ZrrWriter(Writer):
 
 
 class _ShardWriter(Writer):
+    shuffled = True
     suffix: str
     _shards = 0
     _bytes = 0

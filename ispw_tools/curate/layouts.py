@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
+from ispw_tools.curate.matching import Pattern
 from ispw_tools.dataset.folder import Kind
 from ispw_tools.errors import UsageError
 
-ROLES = ("raw", "target", "mask")
 _Level = Annotated[float, Field(ge=0, le=65535)]
 
 
@@ -38,10 +38,27 @@ class Layout(BaseModel):
     note: str | None = None
     otherwise: str | None = None
 
-    @property
-    def patterns(self) -> dict[str, str]:
-        """The pictures' file patterns, by role. The input comes first."""
-        return {role: getattr(self, role) for role in ROLES if getattr(self, role)}
+    def patterns(self) -> dict[str, Pattern]:
+        """The pictures' file patterns by role, if they are enough and can be matched with one another."""
+        night = self.kind == "night"
+        if not self.raw or not (self.target or (night and self.illuminants)):
+            raise UsageError(
+                f"The layout {self.name} does not say where its files lie. Give patterns, such as "
+                f"--raw 'raw/{{name}}.png' --target 'srgb/{{name}}.*'{' or --illuminants gt.csv' * night}."
+            )
+        if self.mask if night else self.illuminants:
+            raise UsageError(
+                f"A {self.kind} dataset has no {'masks' if night else 'illuminants'}. Drop them."
+            )
+        texts = {"raw": self.raw, "target": self.target, "mask": self.mask}
+        patterns = {role: Pattern(text) for role, text in texts.items() if text}
+        for pattern in patterns.values():
+            if pattern.fields != patterns["raw"].fields:
+                raise UsageError(
+                    f"{patterns['raw'].text} and {pattern.text} cannot be matched by name. Use the same "
+                    "{fields} in both."
+                )
+        return patterns
 
 
 def bundled_layouts() -> list[str]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
@@ -15,6 +14,9 @@ _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "te
 )
 # A capture is as long as it can be, so that {capture}_{name} reads IMG_0012_3 as crop 3 of IMG_0012.
 _FIELDS = {"split": "|".join(_SPLITS), "capture": "[^/]+", "name": "[^/]+?"}
+_UNDECODED = re.compile("[\ud800-\udfff]")
+"""How Python spells the bytes of a name that are not UTF-8. No manifest can hold them."""
+_DIGITS = re.compile(r"\d+")
 _TOKEN = re.compile(r"(\{[^{}]*\}|\.\*$|\*+)")
 
 
@@ -30,9 +32,13 @@ class Key(NamedTuple):
         """The sample's name in split lists and tables."""
         return "_".join(filter(None, (self.capture, self.name)))
 
-    def order(self) -> list[str | int]:
+    def order(self) -> tuple[str, ...]:
         """Sorts 2 before 10."""
-        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", "/".join(self)))]
+        return self.split, self.capture and _padded(self.capture), _padded(self.name), self.capture, self.name
+
+
+def _padded(text: str) -> str:
+    return text.zfill(20) if text.isdigit() else _DIGITS.sub(lambda digits: digits[0].zfill(20), text)
 
 
 class Pattern:
@@ -64,20 +70,25 @@ class Pattern:
 
     def find(self, source: Path) -> dict[Key, list[str]]:
         """The matching files, as paths relative to `source`. Hidden files never match."""
-        found = defaultdict(list)
-        for match in self._walk(source, "", 0):
+        found: dict[Key, list[str]] = {}
+        for match in self._matches(source, len(self._levels) - 1, folders=False):
             fields = match.groupdict()
             split = _SPLITS.get(fields.get("split", "").lower(), "")
-            found[Key(split, fields.get("capture", ""), fields.get("name", ""))].append(match.string)
+            key = Key(split, fields.get("capture", ""), fields.get("name", ""))
+            found.setdefault(key, []).append(match.string)
         return found
 
-    def _walk(self, source: Path, folder: str, depth: int) -> Iterator[re.Match[str]]:
-        last = depth == len(self._levels) - 1
-        with os.scandir(source / folder) as entries:
-            for entry in entries:
-                match = self._levels[depth].fullmatch(folder + entry.name)
-                if match and not entry.name.startswith(".") and entry.is_dir() != last:
-                    yield from [match] if last else self._walk(source, f"{match.string}/", depth + 1)
+    def _matches(self, source: Path, depth: int, folders: bool) -> Iterator[re.Match[str]]:
+        parents = [f"{match.string}/" for match in self._matches(source, depth - 1, True)] if depth else [""]
+        for parent in parents:
+            with os.scandir(source / parent) as entries:
+                paths = [
+                    parent + one.name for one in entries if one.name[0] != "." and one.is_dir() == folders
+                ]
+            for match in filter(None, map(self._levels[depth].fullmatch, paths)):
+                if _UNDECODED.search(match.string):
+                    raise UsageError(f"{source}/{match.string!r} has a name that is not UTF-8. Rename it.")
+                yield match
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ispw_tools.benchmark.samples import sample_manifest, usable_batches
 from ispw_tools.curate.pictures import ID_COLUMNS, StoredPicture, pictures_of
 from ispw_tools.dataset.files import fingerprint
-from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row
+from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.png import encode_png
 from ispw_tools.dataset.schemas import schema_of
 
@@ -51,7 +51,7 @@ class Publication:
 
     def __init__(self, dataset: DatasetFolder, whole: bool, names: bool) -> None:
         self.dataset, self.names = dataset, names
-        self.imported = LINKED in dataset.info["sources"]
+        self.imported = dataset.imported
         self.manifest = sample_manifest(dataset, whole)
         self.captures = {row["capture_id"]: row for row in dataset.rows("captures")}
         self._own = (*_OF_SAMPLE[self.manifest], *["annotators"] * (names and dataset.kind == "night"))
@@ -66,6 +66,9 @@ class Publication:
         if self.manifest == "labels":
             fields.append(pa.field("marks", pa.list_(pa.list_(pa.list_(pa.int32())))))
         return pa.schema(fields)
+
+    def count(self) -> int:
+        return sum(map(len, usable_batches(self.dataset, self.manifest)))
 
     def samples(self, shuffled: bool) -> Iterator[Sample]:
         """Neighbours in the manifest overlap, and a reader of shards mixes too few. `shuffled` parts them."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from ispw_tools.dataset.decisions import Decisions
@@ -24,6 +25,13 @@ def stored_places(decisions: Decisions) -> dict[str, Place]:
 
 def store_places(decisions: Decisions, places: Mapping[str, Place], author: str | None = None) -> None:
     decisions.record("split", {key: place._asdict() for key, place in places.items()}, author)
+
+
+def lists_by_split(
+    train: str | Path | None, val: str | Path | None, test: str | Path | None
+) -> dict[str, Path]:
+    """Those of a command's three lists that are given."""
+    return {split: Path(path) for split, path in {"train": train, "val": val, "test": test}.items() if path}
 
 
 def deal_scenes(

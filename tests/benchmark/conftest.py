@@ -45,7 +45,7 @@ def shoot(tmp_path_factory):
             write_png(root / "perfect" / name, seen)
             write_png(root / "noisy" / name, (seen + noise).clip(0, 255).astype(np.uint8))
     patterns = {role: f"{{split}}/{folder}/{{capture}}_{{name}}.png" for role, folder in _FOLDERS.items()}
-    import_dataset("pairs", root / "source", root / "ds", black_dn=64, white_dn=1023, **patterns)
+    import_dataset("pairs", root / "source", root / "ds", black=64, white=1023, **patterns)
     return root
 
 

@@ -246,7 +246,7 @@ def test_night_frames_are_upright_and_the_baseline_ignores_their_label(tmp_path)
     seen = scene(0, 64)[:48] // 2
     write_png(tmp_path / "n/raw/a.png", mosaic_of(seen))
     write_png(tmp_path / "n/srgb/a.png", seen)
-    levels = {"cfa": "RGGB", "black_dn": 64, "white_dn": 1023}
+    levels = {"cfa": "RGGB", "black": 64, "white": 1023}
     import_dataset("nr2r", tmp_path / "n", tmp_path / "ds", raw="raw", target="srgb", **levels)
     dataset = open_dataset(tmp_path / "ds")
     turned = {"orientation": 6, "illuminant": [1, 1, 1]}
@@ -280,5 +280,5 @@ def test_a_run_scores_as_its_saved_pictures_do(shoot, tmp_path):
         benchmark_dataset(shoot / "ds", predictions=earlier, run=tmp_path / "run", out=tmp_path / "out")
     assert "too high" not in results.statement
     (tmp_path / "test.txt").write_text("train/c0")
-    split_dataset(shoot / "ds", lists={"test": tmp_path / "test.txt"})
+    split_dataset(shoot / "ds", test_list=tmp_path / "test.txt")
     assert "too high" in benchmark_dataset(shoot / "ds", run=tmp_path / "run", metrics=["psnr"]).statement

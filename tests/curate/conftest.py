@@ -78,7 +78,7 @@ def cubes(tmp_path):
     (source / "gt.csv").write_text("image,r,g,b\n" + "".join(f"Zermatt.{name},1,2,1\n" for name in "abc"))
     layout = '{"kind": "night", "raw": "{name}.png", "illuminants": "gt.csv", "hidden_from_xy": [25, 10]}'
     (tmp_path / "mine.json").write_text(layout)
-    import_dataset(tmp_path / "mine.json", source, tmp_path / "cubes", black_dn=0, white_dn=16383)
+    import_dataset(tmp_path / "mine.json", source, tmp_path / "cubes", black=0, white=16383)
     return open_dataset(tmp_path / "cubes")
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ispw_tools.curate.exporting import export
+from ispw_tools.curate.exporting import export_dataset
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import open_dataset
@@ -46,7 +46,7 @@ def everything_in(folder):
 
 
 def test_datasets_reads_crops_bit_for_bit(built, load_hf, tmp_path):
-    export(built.root, "hf", tmp_path / "out", shard_mb=0.2, licence="cc-by-4.0", title="A: <b>\n---")
+    export_dataset(built.root, "hf", tmp_path / "out", shard_mb=0.2, license="cc-by-4.0", title="A: <b>\n---")
     loaded, rows = load_hf(tmp_path / "out"), kept(built)
     captures = {row["capture_id"]: row for row in built.rows("captures")}
     assert len(list((tmp_path / "out/data").glob("train-*"))) > 1
@@ -65,7 +65,7 @@ def test_datasets_reads_crops_bit_for_bit(built, load_hf, tmp_path):
 
 
 def test_webdataset_reads_crops_bit_for_bit(built, tmp_path):
-    export(built.root, "webdataset", tmp_path / "out", shard_mb=0.2)
+    export_dataset(built.root, "webdataset", tmp_path / "out", shard_mb=0.2)
     samples, rows = load_tars(tmp_path / "out"), kept(built)
     assert sorted(sample["__key__"] for sample in samples) == sorted(rows)
     for sample in samples:
@@ -79,8 +79,8 @@ def test_webdataset_reads_crops_bit_for_bit(built, tmp_path):
 def test_night_frames_keep_sixteen_bits_and_stale_ones_stay_home(night, load_hf, tmp_path):
     stale, *labels = night.rows("labels")
     night.write_rows("labels", [stale | {"target_stale": True}, *labels])
-    assert "stale: 1" in export(night.root, "hf", tmp_path / "hf").notes[0]
-    export(night.root, "webdataset", tmp_path / "tar")
+    assert "stale: 1" in export_dataset(night.root, "hf", tmp_path / "hf").notes[0]
+    export_dataset(night.root, "webdataset", tmp_path / "tar")
     tars = {sample["__key__"]: sample for sample in load_tars(tmp_path / "tar")}
     tables = {sample["id"]: sample for split in load_hf(tmp_path / "hf").values() for sample in split}
     assert len(tars) == len(tables) == len(labels)
@@ -106,7 +106,7 @@ def test_zrr_has_the_levels_that_its_loaders_assume(crops, tmp_path):
     mosaic = np.random.default_rng(0).integers(0, white, (96, 96), np.uint16)
     train[0]["raw_sha256"] = write_png(crops.file(train[0]["raw_path"]), mosaic)
     crops.write_rows("crops", rows)
-    counts = export(crops.root, "zrr", tmp_path / "out").counts
+    counts = export_dataset(crops.root, "zrr", tmp_path / "out").counts
     assert import_dataset("zrr", tmp_path / "out", tmp_path / "back").counts == counts
     back = open_dataset(tmp_path / "back")
     again = kept(back)
@@ -131,7 +131,9 @@ def test_no_name_or_tag_is_published_and_exports_repeat(form, crops, night, zuri
     for dataset in (crops, zurich) if form == "zrr" else (crops, zurich, night):
         folders = [tmp_path / f"{dataset.root.name}-{name}" for name in ("first", "second", "named")]
         for folder in folders:
-            export(dataset.root, form, folder, names=folder == folders[2], jobs=folders.index(folder) + 1)
+            export_dataset(
+                dataset.root, form, folder, with_names=folder == folders[2], jobs=folders.index(folder) + 1
+            )
         first, second, named = map(everything_in, folders)
         assert first == second
         private = [row["raw_source"] for row in dataset.rows("captures")] + ["Annotator-One"] * (
@@ -144,9 +146,9 @@ def test_no_name_or_tag_is_published_and_exports_repeat(form, crops, night, zuri
 
 
 def test_an_imported_frame_loses_its_name_and_its_calibration_target(cubes, load_hf, tmp_path):
-    export(cubes.root, "hf", tmp_path / "hf")
+    export_dataset(cubes.root, "hf", tmp_path / "hf")
     assert b"Zermatt" not in everything_in(tmp_path / "hf")
-    export(cubes.root, "webdataset", tmp_path / "tar", names=True)
+    export_dataset(cubes.root, "webdataset", tmp_path / "tar", with_names=True)
     expected = read_picture(cubes.file("Zermatt.a.png"))
     expected[10:, 25:] = 0
     (tar,) = (one for one in load_tars(tmp_path / "tar") if one["json"]["raw_source"] == "Zermatt.a.png")
@@ -157,7 +159,7 @@ def test_an_imported_frame_loses_its_name_and_its_calibration_target(cubes, load
 def test_an_imported_target_keeps_sixteen_bits(zurich, tmp_path):
     deep = np.random.default_rng(0).integers(0, 2**16, (32, 32, 3), np.uint16)
     write_png(zurich.file("test/canon/0.png"), deep)
-    export(zurich.root, "webdataset", tmp_path / "out", names=True)
+    export_dataset(zurich.root, "webdataset", tmp_path / "out", with_names=True)
     (sample,) = (one for one in load_tars(tmp_path / "out") if one["__key__"] == "test-0")
     np.testing.assert_array_equal(sample["target.npy"], deep, strict=True)
 
@@ -165,11 +167,11 @@ def test_an_imported_target_keeps_sixteen_bits(zurich, tmp_path):
 def test_an_import_whose_download_has_moved_asks_for_relink(zurich, tmp_path):
     zurich.file("").rename(tmp_path / "moved")
     with pytest.raises(DatasetError, match="relink"):
-        export(zurich.root, "hf", tmp_path / "out")
+        export_dataset(zurich.root, "hf", tmp_path / "out")
 
 
 def test_whole_frames(built, tmp_path):
-    export(built.root, "webdataset", tmp_path / "out", whole=True)
+    export_dataset(built.root, "webdataset", tmp_path / "out", whole=True)
     rows = {row["whole_id"]: row for row in built.rows("wholes")}
     for sample in load_tars(tmp_path / "out"):
         assert_pixels(sample["raw.npy"], built, rows.pop(sample["__key__"])["raw_path"])
@@ -190,5 +192,5 @@ def test_refusals_write_nothing(crops, night, command, tmp_path):
     assert command("export", crops.root, "--format", "hf", "-o", night.root)[0] == 2
     crops.decisions.record(REVIEW, {next(iter(kept(crops))): False})
     with pytest.raises(DatasetError, match="filter"):
-        export(crops.root, "hf", tmp_path / "out")
+        export_dataset(crops.root, "hf", tmp_path / "out")
     assert not (tmp_path / "out").exists()

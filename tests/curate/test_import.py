@@ -9,14 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ispw_tools.cli import main
-from ispw_tools.curate.importing import import_dataset, relink
+from ispw_tools.curate.importing import import_dataset
 from ispw_tools.curate.layouts import bundled_layouts, load_layout
+from ispw_tools.curate.linking import relink
 from ispw_tools.curate.matching import Key, Pattern
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import UsageError
 
-LEVELS = {"black_dn": 64, "white_dn": 1023}
+LEVELS = {"black": 64, "white": 1023}
 
 
 def put(path, value=100, shape=(16, 16), dtype=np.uint16):
@@ -75,9 +76,9 @@ def test_zrr_keeps_its_splits_and_copies_nothing(zrr, tmp_path, capsys):
 
 
 def test_workers_find_the_same(zrr, monkeypatch):
-    alone = import_dataset("zrr", zrr, None)
+    alone = import_dataset("zrr", zrr, dry_run=True)
     monkeypatch.setattr("ispw_tools.curate.checking._BATCH", 4)
-    assert import_dataset("zrr", zrr, None, jobs=2) == alone
+    assert import_dataset("zrr", zrr, dry_run=True, jobs=2) == alone
 
 
 def test_a_gap_in_a_partial_download_shifts_no_pair(zrr, tmp_path):
@@ -131,7 +132,7 @@ def test_another_bit_depth_is_refused_until_its_levels_are_given(zrr, tmp_path):
         import_dataset("zrr", zrr, tmp_path / "ds")
     assert not (tmp_path / "ds").exists()
 
-    import_dataset("zrr", zrr, tmp_path / "ds", black_dn=512, white_dn=16383)
+    import_dataset("zrr", zrr, tmp_path / "ds", black=512, white=16383)
     assert open_dataset(tmp_path / "ds").info["imported"]["white_dn"] == 16383
 
 
@@ -157,7 +158,8 @@ def test_lists_split_by_capture(pairs, tmp_path):
         tmp_path / "ds",
         raw="raw/{capture}_{name}.png",
         target="srgb/{capture}_{name}.*",
-        split_lists={"test": tmp_path / "test.txt", "val": tmp_path / "val.txt"},
+        test_list=tmp_path / "test.txt",
+        val_list=tmp_path / "val.txt",
         **LEVELS,
     )
 
@@ -188,7 +190,7 @@ def test_a_list_finds_its_own_captures_where_file_names_recur(tmp_path, listed, 
     patterns = {"raw": "raw/{capture}/{name}", "target": "srgb/{capture}/{name}"}
 
     found = import_dataset(
-        "pairs", tmp_path, None, split_lists={"test": tmp_path / "test.txt"}, **patterns, **LEVELS
+        "pairs", tmp_path, dry_run=True, test_list=tmp_path / "test.txt", **patterns, **LEVELS
     )
 
     assert [item.key.capture for item in found.items if item.split == "test"] == tested * 2
@@ -200,16 +202,14 @@ def test_a_listed_name_that_fits_several_samples_is_refused(tmp_path):
     (tmp_path / "test.txt").write_text("0.png")
     patterns = {"raw": "raw/{capture}/{name}", "target": "srgb/{capture}/{name}"}
     with pytest.raises(UsageError, match="could be a_0 or b_0"):
-        import_dataset(
-            "pairs", tmp_path, None, split_lists={"test": tmp_path / "test.txt"}, **patterns, **LEVELS
-        )
+        import_dataset("pairs", tmp_path, dry_run=True, test_list=tmp_path / "test.txt", **patterns, **LEVELS)
 
 
 def test_a_capture_in_two_split_folders_is_pointed_out(tmp_path):
     for n, split in enumerate(("train", "test")):
         put_pair(tmp_path / f"{split}/raw/a_{n}.png", tmp_path / f"{split}/srgb/a_{n}.png")
     patterns = {"raw": "{split}/raw/{capture}_{name}", "target": "{split}/srgb/{capture}_{name}"}
-    assert "splits leak" in import_dataset("pairs", tmp_path, None, **patterns, **LEVELS).notes[0]
+    assert "splits leak" in import_dataset("pairs", tmp_path, dry_run=True, **patterns, **LEVELS).notes[0]
 
 
 def test_frames_take_the_light_and_the_scene_of_their_own_folder(tmp_path):
@@ -227,7 +227,7 @@ def test_frames_take_the_light_and_the_scene_of_their_own_folder(tmp_path):
     for manifest in ("labels", "captures"):
         assert [row["scene"] for row in dataset.rows(manifest)] == ["a", "a", "b", "b"]
     with pytest.raises(UsageError, match="another illuminant"):
-        import_dataset("nr2r", source, None, illuminants="*/gt.csv", **options)
+        import_dataset("nr2r", source, dry_run=True, illuminants="*/gt.csv", **options)
 
 
 def test_damage_inside_a_raw_or_a_colour_mask_costs_only_its_sample(zrr, capsys):
@@ -248,10 +248,8 @@ def test_damage_inside_a_raw_or_a_colour_mask_costs_only_its_sample(zrr, capsys)
 def test_a_train_list_leaves_out_what_no_list_names(pairs, tmp_path):
     (tmp_path / "train.txt").write_text("IMG_1_0")
     (tmp_path / "test.txt").write_text("not_downloaded")
-    lists = {"train": tmp_path / "train.txt", "test": tmp_path / "test.txt"}
-    imported = import_dataset(
-        "pairs", pairs, None, raw="raw", target="srgb/*.png", split_lists=lists, **LEVELS
-    )
+    lists = {"train_list": tmp_path / "train.txt", "test_list": tmp_path / "test.txt"}
+    imported = import_dataset("pairs", pairs, dry_run=True, raw="raw", target="srgb/*.png", **lists, **LEVELS)
     assert [item.reason for item in imported.items] == [None] + ["unlisted"] * 5
 
 
@@ -259,8 +257,8 @@ def test_a_train_list_leaves_out_what_no_list_names(pairs, tmp_path):
     ("options", "listed", "message"),
     [
         ({"raw": None}, None, "does not say where"),
-        ({"white_dn": None}, None, "--black and --white"),
-        ({"white_dn": 10}, None, "black below white"),
+        ({"white": None}, None, "--black and --white"),
+        ({"white": 10}, None, "black below white"),
         ({"cfa": "bggr"}, None, "must be RGGB"),
         ({"raw": "raw/{name}.png"}, None, "cannot be matched by name"),
         ({"raw": "../{capture}_{name}.png"}, None, "inside the source folder"),
@@ -274,15 +272,15 @@ def test_a_wrong_call_writes_nothing(pairs, tmp_path, options, listed, message):
     (tmp_path / "test.txt").write_text(listed or "IMG_1")
     sound = {"raw": "raw/{capture}_{name}.png", "target": "srgb/{capture}_{name}.png", **LEVELS}
     with pytest.raises(UsageError, match=message):
-        import_dataset(
-            "pairs", pairs, tmp_path / "ds", split_lists={"test": tmp_path / "test.txt"}, **sound | options
-        )
+        import_dataset("pairs", pairs, tmp_path / "ds", test_list=tmp_path / "test.txt", **sound | options)
     assert not (tmp_path / "ds").exists()
 
 
 def test_a_users_layout_file(pairs, tmp_path):
     layout = tmp_path / "lab.json"
-    layout.write_text(json.dumps({"raw": "raw", "target": "srgb", **LEVELS}), "utf-8-sig")
+    layout.write_text(
+        json.dumps({"raw": "raw", "target": "srgb", "black_dn": 64, "white_dn": 1023}), "utf-8-sig"
+    )
     assert import_dataset(layout, pairs, tmp_path / "ds").counts == {"train": 6}
 
     layout.write_text(json.dumps({"raws": "raw", "white_dn": "high"}))

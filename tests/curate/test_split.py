@@ -49,7 +49,7 @@ def test_lists_that_would_leak_are_named_and_refused(crops, command, tmp_path):
 
 def test_a_list_takes_its_scenes_along_and_ratios_deal_the_rest(crops, tmp_path):
     sloppy = listing(tmp_path, "test.txt", [f'\ufeff"C:\\card\\{names(crops)[4].upper()}" \r', ""])
-    result = split_dataset(crops.root, lists={"test": sloppy}, ratios={"train": 2, "val": 1}, jobs=1)
+    result = split_dataset(crops.root, test_list=sloppy, ratios={"train": 2, "val": 1}, jobs=1)
     assert result.counts == {"train": 2, "val": 1, "test": 2}
     assert splits(crops)[::4] == ["test", "test"]
     deals = set()
@@ -93,8 +93,8 @@ def test_an_import_without_captures_takes_lists_alone(zurich, tmp_path):
     with pytest.raises(UsageError, match="several splits"):
         split_dataset(zurich.root, ratios=EVEN)
     with pytest.raises(UsageError, match="row 1: 0 could be"):
-        split_dataset(zurich.root, lists={"val": listing(tmp_path, "val", ["0"])})
-    split_dataset(zurich.root, lists={"val": listing(tmp_path, "val", ["train/huawei_raw/0.png", "3"])})
+        split_dataset(zurich.root, val_list=listing(tmp_path, "val", ["0"]))
+    split_dataset(zurich.root, val_list=listing(tmp_path, "val", ["train/huawei_raw/0.png", "3"]))
     found = {row["crop_id"]: row["split"] for row in zurich.rows("crops")}
     assert [found[f"train-{number}"] for number in range(4)] == ["val", "train", "train", "val"]
     assert verify_dataset(zurich.root).faults == []
