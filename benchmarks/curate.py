@@ -1,40 +1,72 @@
-"""`filter` on a generated manifest against a pandas script, and what a capture and a Dask task cost.
+"""`filter`, `report`, `split` and `verify` against pandas scripts, as whole processes.
 
-    python benchmarks/curate.py filter [--captures 10000]
-    python benchmarks/curate.py costs [--captures 8]
+    python benchmarks/curate.py [--captures 10000] [--samples 12000]
 
-It needs Linux or macOS, which tell a process's peak memory. `costs` gives the figures in docs/clusters.md.
+The first three run on generated manifests of 300 crops a capture. These have no pictures and no cache, so
+`split` takes the stored scenes, as its alternative does. Ours redraw the report; the scripts for `filter`
+and `split` do not. `verify` runs on a small build whose rows are repeated, so its files are in the disk's
+cache.
 """
 
 import argparse
-import os
-import resource
 import shutil
-import sys
-import time
 from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
-from subprocess import DEVNULL, Popen
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
+from measuring import measure
 
+from ispw_tools import build_crops
 from ispw_tools.crops.settings import CropSettings, Limits
 from ispw_tools.dataset.folder import building, open_dataset
 from ispw_tools.dataset.schemas import schema_of
 from ispw_tools.dataset.splits import Place, store_places
+from ispw_tools.simulate.rig import write_rig_shoot
 
 CROPS_A_CAPTURE = 300
-PANDAS = """
-import sys, pandas
-path = sys.argv[1] + "/manifests/crops.parquet"
-crops = pandas.read_parquet(path)
-gone = crops.kept & (crops.misalignment_px > 1)
-print(gone.sum(), file=sys.stderr)
-crops.loc[gone, ["kept", "reason"]] = False, "misaligned"
-crops.to_parquet(path)
+START = """
+import pathlib, sys, numpy, pandas
+root = pathlib.Path(sys.argv[1])
+crops_path, captures_path = root / "manifests/crops.parquet", root / "manifests/captures.parquet"
 """
+SCRIPTS = {
+    "filter": """
+crops = pandas.read_parquet(crops_path)
+crops.loc[crops.kept & (crops.misalignment_px > 1), ["kept", "reason"]] = False, "misaligned"
+crops.to_parquet(crops_path)
+""",
+    "report": """
+measures = ["ncc", "misalignment_px"]
+crops = pandas.read_parquet(crops_path, columns=["capture_id", "kept", "reason", "split", *measures])
+captures = pandas.read_parquet(captures_path, columns=["capture_id", "scene", "raw_iso", "brightness"])
+kept = crops[crops.kept].merge(captures)
+tables = [crops.reason.value_counts().to_frame(), kept.groupby("split")[["capture_id", "scene"]].nunique()]
+tables.append(kept.groupby("split")[["raw_iso", "brightness"]].quantile([0.1, 0.5, 0.9]))
+tables.append(crops.groupby("capture_id").kept.agg(["mean", "size"]).nsmallest(200, "mean"))
+tables += [pandas.DataFrame(numpy.histogram(own[name], 50)) for own in (crops, kept) for name in measures]
+(root / "report.html").write_text("".join(table.to_html() for table in tables))
+""",
+    "split": """
+captures, crops = pandas.read_parquet(captures_path), pandas.read_parquet(crops_path)
+scenes = captures.scene.unique()
+splits = numpy.random.default_rng(0).choice(["train", "val", "test"], len(scenes), p=[0.7, 0.15, 0.15])
+captures["split"] = captures.scene.map(pandas.Series(splits, scenes))
+crops["split"] = crops.capture_id.map(captures.set_index("capture_id").split)
+captures.to_parquet(captures_path)
+crops.to_parquet(crops_path)
+""",
+    "verify": """
+import hashlib, io, PIL.Image
+for crop in pandas.read_parquet(crops_path).query("kept").itertuples():
+    for path, sha256 in (crop.raw_path, crop.raw_sha256), (crop.target_path, crop.target_sha256):
+        content = (root / path).read_bytes()
+        assert hashlib.sha256(content).hexdigest() == sha256
+        assert PIL.Image.open(io.BytesIO(content)).size == (crop.size, crop.size)
+""",
+}
 
 
 def split_of(number: int) -> str:
@@ -88,111 +120,44 @@ def generate(folder: Path, captures: int) -> None:
         dataset.write_tables("crops", generated_rows(ids))
 
 
-def measured(*arguments: object) -> tuple[float, float, float]:
-    """The wall seconds, the CPU seconds and the peak gigabytes of a Python process and its workers."""
-    start = time.perf_counter()
-    process = Popen([sys.executable, *map(str, arguments)], stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak_gb(usage)
-
-
-def peak_gb(usage: resource.struct_rusage) -> float:
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-
-
-def time_filter(folder: Path, captures: int) -> None:
-    ours, theirs, tool = folder / "ours", folder / "theirs", ("-m", "ispw_tools")
-    generate(ours, captures)
-    shutil.copytree(ours, theirs)
-    steps = {
-        "filter --dry-run": (*tool, "filter", ours, "--max-misalignment", 1, "--dry-run"),
-        "filter, with its report": (*tool, "filter", ours, "--max-misalignment", 1),
-        "report": (*tool, "report", ours),
-        "pandas, with no report": ("-c", PANDAS, theirs),
-    }
-    print(f"{captures * CROPS_A_CAPTURE:,} rows, {size_of(ours / 'manifests') / 1e6:,.0f} MB")
-    costs = {name: measured(*arguments) for name, arguments in steps.items()}
-    for name, cost in costs.items():
-        print("{:<26}{:6.1f} s{:6.1f} CPU s{:6.2f} GB".format(name, *cost))
-    ratios = np.divide(costs["pandas, with no report"], costs["filter, with its report"])
-    print("pandas / filter: {:.2f} in time, {:.2f} in CPU, {:.1f} in memory".format(*ratios))
-    assert open_dataset(ours).table("crops", ["kept"]) == open_dataset(theirs).table("crops", ["kept"]).cast(
-        pa.schema([schema_of("crops").field("kept")])
+def compare(command: str, ours: Path, theirs: Path, *options: object) -> None:
+    own, other = (
+        measure("-m", "ispw_tools", command, ours, *options),
+        measure("-c", START + SCRIPTS[command], theirs),
+    )
+    print(
+        f"{command:<7}{own.seconds:5.1f} s, {own.total_mb:,.0f} MB; pandas {other.seconds:.1f} s, "
+        f"{other.total_mb:,.0f} MB; {other.seconds / own.seconds:.2f}× as fast",
+        flush=True,
     )
 
 
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+def compare_manifest_commands(folder: Path, captures: int) -> None:
+    ours, theirs = folder / "ours", folder / "theirs"
+    generate(ours, captures)
+    shutil.copytree(ours, theirs)
+    print(f"{captures * CROPS_A_CAPTURE:,} rows", flush=True)
+    compare("filter", ours, theirs, "--max-misalignment", 1, "--yes")
+    assert open_dataset(ours).table("crops", ["kept"])[0] == open_dataset(theirs).table("crops", ["kept"])[0]
+    compare("report", ours, theirs)
+    compare("split", ours, theirs, "--ratios", "70,15,15")
 
 
-def time_costs(folder: Path, captures: int) -> None:
-    """A full-size shoot on a one-worker cluster."""
-    import psutil
-    from distributed import LocalCluster
-
-    from ispw_tools.crops.build import build_crops
-    from ispw_tools.jobs import Workers
-    from ispw_tools.simulate.rig import write_rig_shoot
-
-    warm = write_rig_shoot(folder / "warm", captures=2, scale=0.2)
-    shoot = write_rig_shoot(folder / "shoot", captures=captures, seed=1)
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    os.environ |= {
-        "MALLOC_MMAP_THRESHOLD_": str(2**27),
-        "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    }  # as the docs say
-    with LocalCluster(n_workers=1, **options) as cluster:
-        address, worker = cluster.scheduler_address, psutil.Process(cluster.workers[0].pid)
-
-        def spent() -> np.ndarray:
-            """CPU seconds of the worker, of the command's thread and of this process, and tasks."""
-            own = (time.thread_time(), time.process_time())
-            return np.array([sum(worker.cpu_times()[:2]), *own, cluster.scheduler.n_tasks])
-
-        build_crops(warm.raw_dir, warm.dslr_dir, folder / "warm-ds", scheduler=address, progress=False)
-        before = spent()
-        summary = build_crops(shoot.raw_dir, shoot.dslr_dir, folder / "ds", scheduler=address, progress=False)
-        worker_s, own_s, _, tasks = (spent() - before) / captures
-        print(f"A capture: {worker_s:.2f} CPU s on a worker, {own_s:.3f} in the command")
-        print(f"  {tasks:.1f} tasks, {sum(summary.kept.values()) / captures:.0f} crops kept")
-        with Workers(scheduler=address) as workers:
-            ((_, usage),) = workers.map(resource.getrusage, [resource.RUSAGE_SELF])
-        print(f"  the worker's peak memory: {peak_gb(usage):.2f} GB")
-        for name in ("shoot/phone", "shoot/dslr", "ds/crops", "ds/cache", "ds/previews", "ds/manifests"):
-            print(f"  {name}: {size_of(folder / name) / captures / 1e6:.2f} MB")
-        print(f"  files: {sum(path.is_file() for path in (folder / 'ds').rglob('*')) / captures:.0f}")
-        item = open_dataset(folder / "ds").rows("captures")[0]
-        for count in (1_000, 5_000):
-            before = spent()
-            with Workers(scheduler=address) as workers:
-                assert sum(1 for _ in workers.map(len, [item] * count)) == count
-            cost_ms = 1000 * (spent() - before)[2] / count
-            print(f"{count:,} empty tasks: {cost_ms:.2f} CPU ms each in the command and the scheduler")
-    time_comparison(sorted((folder / "ds/cache/features").iterdir()))
-
-
-def time_comparison(looks: list[Path]) -> None:
-    """Scenes are shortlisted in the command's own process, by comparing each capture with all the others."""
-    from ispw_tools.align.retrieval import WordIndex
-    from ispw_tools.survey.looks import Look
-
-    query, *others = (Look(path).descriptors() for path in looks)
-    index = WordIndex(lambda number: others[number % len(others)], 1000)
-    words, start = index.words_of(query), time.process_time()
-    for _ in range(100):
-        index.likeness(words)
-    pair_us = (time.process_time() - start) * 1e6 / (100 * 1000)
-    print(f"Comparing two captures of {len(words):,} words: {pair_us:.2f} CPU µs")
+def compare_verify(folder: Path, samples: int) -> None:
+    shoot = write_rig_shoot(folder, captures=2, scale=0.5, evs=(0,))
+    build_crops(shoot.raw_dir, shoot.dslr_dir, folder / "ds", progress=False)
+    dataset = open_dataset(folder / "ds")
+    kept = cycle(row for row in dataset.rows("crops") if row["kept"])
+    dataset.write_rows("crops", [next(kept) | {"crop_id": f"crop{number}"} for number in range(samples)])
+    print(f"{samples:,} samples", flush=True)
+    compare("verify", dataset.root, dataset.root)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("filter", "costs"))
-    parser.add_argument("--captures", type=int)
+    parser.add_argument("--captures", type=int, default=10_000)
+    parser.add_argument("--samples", type=int, default=12_000)
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        if arguments.what == "filter":
-            time_filter(Path(scratch), arguments.captures or 10_000)
-        else:
-            time_costs(Path(scratch), arguments.captures or 8)
+        compare_manifest_commands(Path(scratch), arguments.captures)
+        compare_verify(Path(scratch), arguments.samples)

@@ -4,14 +4,11 @@ The files are hard links to a few pictures, so they are in the disk's cache. A d
 adds two small reads a file. Run: python benchmarks/importing.py
 """
 
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from measuring import measure
 
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.pictures import encode_jpeg
@@ -19,6 +16,12 @@ from ispw_tools.dataset.png import encode_png
 
 COUNTS = {"train": 46_839, "test": 1_204}
 LINKS_A_FILE = 1000  # NTFS allows 1,023
+PILLOW = """
+import pathlib, sys, PIL.Image
+for path in pathlib.Path(sys.argv[1]).glob("*/*/*"):
+    with PIL.Image.open(path) as picture:
+        assert picture.size == (448, 448)
+"""
 
 
 def write_zrr(source: Path) -> None:
@@ -40,18 +43,12 @@ def write_zrr(source: Path) -> None:
 
 def main(root: Path) -> None:
     write_zrr(root / "zrr")
-    start = time.perf_counter()
-    for path in root.glob("zrr/*/*/*"):
-        with Image.open(path) as picture:
-            assert picture.size == (448, 448)
-    theirs_s, start = time.perf_counter() - start, time.perf_counter()
-    command = [sys.executable, "-m", "ispw_tools", "import", "zrr", root / "zrr", "-o", root / "ds"]
-    subprocess.run(command, check=True, capture_output=True)
-    ours_s = time.perf_counter() - start
-    kept = sum(open_dataset(root / "ds").table("crops")["kept"].to_pylist())
+    theirs = measure("-c", PILLOW, root / "zrr")
+    ours = measure("-m", "ispw_tools", "import", "zrr", root / "zrr", "-o", root / "ds")
+    kept = sum(row["kept"] for row in open_dataset(root / "ds").rows("crops", ["kept"]))
     print(
-        f"import zrr, {kept:,} pairs: {ours_s:.1f} s; "
-        f"Pillow: {theirs_s:.1f} s; {theirs_s / ours_s:.2f}× as fast"
+        f"import zrr, {kept:,} pairs: {ours.seconds:.1f} s, {ours.total_mb:,.0f} MB; "
+        f"Pillow: {theirs.seconds:.1f} s; {theirs.seconds / ours.seconds:.2f}× as fast"
     )
 
 

@@ -14,6 +14,12 @@ _FEW = 4
 """So many batches are done before a worker would have started."""
 
 
+def expect_batches(function: Callable[..., object], count: int, size: int, workers: Workers) -> None:
+    """Start the workers now if `map_batches` will use them, so that they are ready by then."""
+    if _worth_sharing(count, size, workers):
+        workers.warm_up(function.__module__)
+
+
 def map_batches(
     function: Callable[[Sequence[Item]], Result],
     items: Sequence[Item],
@@ -24,8 +30,8 @@ def map_batches(
     """The result of each `size` items, in order. A batch should take about a tenth of a second."""
     batches = [(start, items[start : start + size]) for start in range(0, len(items), size)]
     run = partial(_run, function)
-    alone = len(batches) <= _FEW or workers.jobs == 1
-    done = ((batch, run(batch)) for batch in batches) if alone else workers.map(run, batches)
+    shared = _worth_sharing(len(items), size, workers)
+    done = workers.map(run, batches) if shared else ((batch, run(batch)) for batch in batches)
     results = {}
     with progress_bar(label, workers.progress, total=len(items), delay=1) as bar:
         for (start, batch), result in done:
@@ -37,6 +43,10 @@ def map_batches(
             results[start] = result
             bar.update(len(batch))
     return [results[start] for start, _ in batches]
+
+
+def _worth_sharing(count: int, size: int, workers: Workers) -> bool:
+    return count > _FEW * size and workers.jobs > 1
 
 
 def _run(function: Callable[[Sequence[Item]], Result], batch: tuple[int, Sequence[Item]]) -> Result:

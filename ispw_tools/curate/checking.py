@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from ispw_tools.curate.batching import map_batches
+from ispw_tools.curate.batching import expect_batches, map_batches
 from ispw_tools.curate.headers import Shape, read_shapes
 from ispw_tools.curate.matching import Key
 from ispw_tools.dataset.folder import Kind, Row
@@ -14,7 +14,7 @@ from ispw_tools.jobs import Workers
 
 ABSENCES = {"no_raw", "no_target", "no_mask", "no_illuminant", "unlisted"}
 """The reasons that a partial download gives. They are no fault."""
-_BATCH = 4000
+_BATCH = 6000
 
 
 @dataclass(slots=True)
@@ -44,6 +44,7 @@ def checked_items(
     source: Path, kind: Kind, found: Mapping[str, Mapping[Key, list[str]]], workers: Workers
 ) -> list[Item]:
     """A sample for each name among the files `found` for each role, in the order of the names."""
+    expect_batches(read_shapes, sum(map(len, found.values())), _BATCH, workers)
     items = [_item(key, found) for key in sorted(set().union(*found.values()), key=Key.order)]
     complete = [item for item in items if not item.reason]
     paths = [path for item in complete for path in item.paths.values()]

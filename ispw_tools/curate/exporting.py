@@ -11,7 +11,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-
 from ispw_tools.benchmark.samples import stale_frames
 from ispw_tools.curate.card import Card
 from ispw_tools.curate.formats import WRITERS, Files, Writer

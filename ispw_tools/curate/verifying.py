@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from ispw_tools.curate.applying import misplaced
-from ispw_tools.curate.batching import map_batches
+from ispw_tools.curate.batching import expect_batches, map_batches
 from ispw_tools.curate.file_faults import Checked, check_pictures, check_side_files
 from ispw_tools.curate.leaks import shared_sources, twins
 from ispw_tools.curate.pictures import ID_COLUMNS
@@ -72,17 +72,14 @@ def verify_dataset(dataset: str | Path, *, jobs: int | None = None, progress: bo
     if "captures" in sound:
         captures = {row["capture_id"]: row for row in folder.rows("captures", _CAPTURE_COLUMNS)}
         result.add("leak", shared_sources(captures.values()))
-    for name in sound:
-        result.add("row", row_faults(folder.manifest(name), captures, progress))
-        result.add_files(check_side_files(folder, name))
-        result.samples += _samples(folder, name)
-    if folder.file("").is_dir():
-        with Workers(jobs, progress=progress) as workers:
-            _check_pictures(folder, sound, workers, result)
-    else:
-        result.add(
-            "file", [f"{folder.file('')}, which holds the pictures, is gone. Run `ispw-tools relink`."]
-        )
+    with Workers(jobs, progress=progress) as workers:
+        if "crops" in sound:
+            expect_batches(check_pictures, len(folder.manifest("crops")), _HASHED_CROPS, workers)
+        for name in sound:
+            result.add("row", row_faults(folder.manifest(name), captures, progress))
+            result.add_files(check_side_files(folder, name))
+            result.samples += _samples(folder, name)
+        _check_pictures(folder, sound, workers, result)
     if folder.decisions.path.exists():
         result.add("decisions", _decision_faults(folder, sound, progress))
     elif result.samples and not folder.imported:
@@ -109,6 +106,9 @@ def _samples(dataset: DatasetFolder, manifest: str) -> int:
 
 
 def _check_pictures(dataset: DatasetFolder, sound: list[str], workers: Workers, result: Verified) -> None:
+    if not (linked := dataset.file("")).is_dir():
+        result.add("file", [f"{linked}, which holds the pictures, is gone. Run `ispw-tools relink`."])
+        return
     crops = _DECODED_CROPS if dataset.imported else _HASHED_CROPS
     for name in filter(ID_COLUMNS.__contains__, sound):
         check, rows = partial(check_pictures, dataset, name), range(len(dataset.manifest(name)))
