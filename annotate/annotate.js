@@ -3,7 +3,7 @@
 import { dataset, json } from "./api.js";
 import { $, ask, count, make, press, serially, toast } from "./dom.js";
 import { Finishing, describeSliders } from "./finishing.js";
-import { bindKeys, commonKeys } from "./keys.js";
+import { DIRECTIONS, bindKeys, commonKeys } from "./keys.js";
 import { Ledger } from "./ledger.js";
 import { Marking } from "./marking.js";
 import { Settling } from "./settling.js";
@@ -100,7 +100,9 @@ class Page {
     const next = this.#upcoming();
     if (next) return this.open(next);
     const done = {
-      mark: alone ? "Someone has marked every other frame." : "You have marked or skipped every other frame.",
+      mark: alone
+        ? "Someone has marked every other frame."
+        : "You have marked or skipped every other frame. Press F to finish the pictures.",
       finish: "Every other marked frame is finished.",
       settle: "No other frame needs settling.",
     };
@@ -311,12 +313,6 @@ class Page {
     const { viewer } = this;
     const own = (mode) =>
       this.steps[mode].shortcuts.map((each) => ({ ...each, when: () => this.mode === mode }));
-    const pans = [
-      [80, 0],
-      [-80, 0],
-      [0, 80],
-      [0, -80],
-    ];
     bindKeys({
       "Getting through the set": [
         {
@@ -359,7 +355,7 @@ class Page {
           keys: ["J", "L", "I", "K"],
           does: "Pan left, right, up, down",
           repeats: true,
-          run: (index) => viewer.panBy(...pans[index]),
+          run: (index) => viewer.panBy(...DIRECTIONS[index].map((part) => -80 * part)),
         },
         { keys: ["C"], does: "Show burnt-out areas", run: () => this.#toggleClipped() },
       ],

@@ -1,26 +1,17 @@
 // The crops on show: their order, their rows, which are fetched as needed, and what stands for each.
 
 import { Refusal, bitmap, json, request } from "./api.js";
-import { Recent } from "./dom.js";
+import { Recent, capitalised } from "./dom.js";
 
 const PAGE = 200;
-const REASONS = {
-  reviewed: "By review",
-  low_ncc: "Low NCC",
-  misaligned: "Misaligned",
-  other_scene: "Scene changed",
-  clipped: "Clipped",
-  flat: "Flat",
-  held_out: "Held out",
-};
+const REASONS = { reviewed: "By review", low_ncc: "Low NCC", other_scene: "Scene changed" };
 
-export const reasonInWords = (reason) =>
-  REASONS[reason] ?? reason[0].toUpperCase() + reason.slice(1).replaceAll("_", " ");
+export const reasonInWords = (reason) => REASONS[reason] ?? capitalised(reason);
 
 export const cropPicture = (row, part, more = {}) =>
   bitmap("crops/picture", { query: { crop: row.crop_id, number: row.number, part, ...more } });
 
-/** Whether a crop is kept, and why in words. This follows `crops.judging`, so that a key is answered at once. */
+/** Whether a crop is kept, and why in words. It follows `crops.judging`, to answer a key at once. */
 export function verdict(row, ledger) {
   const own = ledger.value("review", row.crop_id);
   const outcome = (kept, words, reviewed) => ({ kept, words, reviewed });

@@ -11,8 +11,14 @@ export function make(tag, properties = {}, ...children) {
 
 export const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 
-export const count = (number, one, many = `${one}s`) =>
-  `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
+export const thousands = (number) => number.toLocaleString("en");
+
+export const count = (number, one, many = `${one}s`) => `${thousands(number)} ${number === 1 ? one : many}`;
+
+export const degrees = (angle) => `${angle.toFixed(1)}°`;
+
+/** "too_dark" as "Too dark". */
+export const capitalised = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 export const signed = (number, digits = 0) =>
   `${number > 0 ? "+" : number < 0 ? "−" : ""}${Math.abs(number).toFixed(digits)}`;

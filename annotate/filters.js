@@ -49,9 +49,9 @@ export class Filters {
   }
 
   /** Offer the reasons that some crop now has. */
-  offerReasons(counts) {
+  offerReasons(reasons) {
     const offered = [...$("reason").options].map((option) => option.value);
-    const added = Object.keys(counts).filter((reason) => !offered.includes(reason));
+    const added = reasons.filter((reason) => !offered.includes(reason));
     $("reason").append(...added.map((reason) => new Option(reasonInWords(reason), reason)));
   }
 

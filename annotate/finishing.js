@@ -1,12 +1,11 @@
 // The Finish step: four sliders, a histogram, and before and after.
 
 import { json } from "./api.js";
-import { $, clamp, make, press, signed, toast } from "./dom.js";
+import { $, capitalised, clamp, make, press, signed, toast } from "./dom.js";
 
 const KEYS = { exposure: "E", highlights: "H", shadows: "S", contrast: "T" };
 const BINS = 64;
 
-const title = (name) => name[0].toUpperCase() + name.slice(1);
 const shown = (name, value) => signed(value, name === "exposure" ? 2 : 0);
 
 export const describeSliders = (sliders) =>
@@ -37,7 +36,7 @@ export class Finishing {
       input.onblur = () => (this.#draft = null); // a drag that ends where it began fires no change
       input.ondblclick = () => this.#set(name, this.#own?.automatic[name]);
       this.#controls[name] = { input, output, limit };
-      const label = make("span", {}, title(name), " ", make("kbd", {}, KEYS[name]));
+      const label = make("span", {}, capitalised(name), " ", make("kbd", {}, KEYS[name]));
       $("sliders").append(make("label", { className: "slider" }, label, output, input));
     }
     $("before").onclick = () => this.#compare(true);
@@ -55,7 +54,7 @@ export class Finishing {
   get shortcuts() {
     const slider = ([name, key]) => ({
       keys: [key, `Shift+${key}`],
-      does: `${title(name)} up, down`,
+      does: `${capitalised(name)} up, down`,
       repeats: true,
       run: (down) =>
         this.#set(name, this.#sliders()?.[name] + (down ? -1 : 1) * (name === "exposure" ? 0.1 : 5)),

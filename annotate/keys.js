@@ -2,6 +2,15 @@
 
 import { $, make } from "./dom.js";
 
+export const ARROWS = ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"];
+export const SHIFT_ARROWS = ARROWS.map((arrow) => `Shift+${arrow}`);
+export const DIRECTIONS = [
+  [-1, 0],
+  [1, 0],
+  [0, -1],
+  [0, 1],
+];
+
 const MAC = /Mac|iPad/.test(navigator.userAgent);
 const SHOWN = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", Escape: "Esc" };
 

@@ -2,25 +2,19 @@
 
 import { json } from "./api.js";
 import { BoxLayer, between, moved } from "./boxes.js";
-import { $, Recent, ask, fill, make, press, same, signed, toast } from "./dom.js";
+import { $, Recent, ask, capitalised, degrees, fill, make, press, same, signed, toast } from "./dom.js";
+import { DIRECTIONS, SHIFT_ARROWS } from "./keys.js";
 
 const SUGGESTION_KEYS = ["1", "2", "3"];
-const PROBLEM_TITLES = {
-  too_small: "Too small",
-  clipped: "Burnt out",
-  too_dark: "Too dark",
-  uneven: "Uneven",
-};
 const UNMEASURED = { light: null, patches: [] };
 const NO_BOXES = [];
-
-export const degrees = (angle) => `${angle.toFixed(1)}°`;
 
 /** A box's grade, with a title and a sentence for the annotator. Only a "bad" one is left out of the light. */
 function quality(patch) {
   const verdict = (grade, title, words) => ({ grade, title, words });
   if (!patch) return verdict("", "Not measured yet", "");
-  if (patch.problem) return verdict("bad", PROBLEM_TITLES[patch.problem] ?? "Not usable", patch.reason);
+  if (patch.problem)
+    return verdict("bad", patch.problem === "clipped" ? "Burnt out" : capitalised(patch.problem), patch.reason);
   if (patch.unlike_lamps_deg > 10) {
     return verdict(
       "fair",
@@ -62,24 +56,17 @@ export class Marking {
   }
 
   get shortcuts() {
-    const steps = [
-      [-1, 0],
-      [1, 0],
-      [0, -1],
-      [0, 1],
-    ];
-    const arrows = (held) => ["Left", "Right", "Up", "Down"].map((arrow) => `${held}+Arrow${arrow}`);
     return [
       { keys: ["Drag"], does: "Draw, move or resize a box" },
       { keys: SUGGESTION_KEYS, does: "Accept a suggested patch", run: (index) => this.#accept(index) },
       { keys: ["A"], does: "Add a box in the middle of the view", run: () => this.#addInMiddle() },
       { keys: ["T"], does: "Select the next box", run: () => this.#selectNext() },
       {
-        keys: arrows("Shift"),
+        keys: SHIFT_ARROWS,
         shown: ["Shift+Arrows"],
         does: "Move the box",
         repeats: true,
-        run: (index) => this.#nudge(steps[index]),
+        run: (index) => this.#nudge(DIRECTIONS[index]),
       },
       {
         keys: [",", "."],
@@ -190,8 +177,9 @@ export class Marking {
     const measured = boxes.length ? this.#measured : UNMEASURED;
     const skip = this.#draft ? null : this.#saved()?.skip;
     const offered = this.#offered();
+    const qualities = boxes.map((_, index) => quality(measured.patches[index]));
     const own = boxes.map((box, index) => {
-      const { grade, title } = quality(measured.patches[index]);
+      const { grade, title } = qualities[index];
       const label = grade === "bad" ? `${index + 1} · ${title}` : `${index + 1}`;
       return { box, index, label, className: `own ${grade} ${index === this.#selected ? "selected" : ""}` };
     });
@@ -206,7 +194,6 @@ export class Marking {
     $("skipped").hidden = !skip;
     $("skip-reason").textContent = skip;
     $("skip").hidden = Boolean(skip);
-    const qualities = boxes.map((_, index) => quality(measured.patches[index]));
     fill($("patches"), [qualities, this.#selected], () =>
       qualities.map((each, index) => this.#patchRow(each, index)),
     );

@@ -67,9 +67,9 @@ export class Pair {
     $("verdict").textContent = reviewed ? words : kept ? "Kept, not reviewed" : `Rejected: ${words}`;
     $("crop-name").textContent = $("crop-name").title = row.capture_name ?? row.crop_id;
     $("capture").hidden = row.capture_id === null;
-    $("capture-label").textContent =
-      ledger.value("review", row.capture_id) === false ? "Restore capture" : "Reject capture";
-    $("capture-key").textContent = ledger.value("review", row.capture_id) === false ? "⇧K" : "⇧R";
+    const rejected = ledger.value("review", row.capture_id) === false;
+    $("capture-label").textContent = rejected ? "Restore capture" : "Reject capture";
+    $("capture-key").textContent = rejected ? "⇧K" : "⇧R";
     for (const name of COMPARISONS) press($(`compare-${name}`), name === this.#comparison);
     $("mask").hidden = !row.masked;
     press($("mask"), this.#masked);

@@ -2,10 +2,10 @@
 
 import { dataset, json } from "./api.js";
 import { CropList } from "./crops.js";
-import { $, clamp, count, press, serially, toast } from "./dom.js";
+import { $, clamp, count, press, serially, thousands, toast } from "./dom.js";
 import { Filters } from "./filters.js";
 import { Grid } from "./grid.js";
-import { bindKeys, commonKeys } from "./keys.js";
+import { ARROWS, SHIFT_ARROWS, bindKeys, commonKeys } from "./keys.js";
 import { Ledger } from "./ledger.js";
 import { COMPARISONS, Pair } from "./pair.js";
 
@@ -95,11 +95,9 @@ class Page {
 
   #render() {
     const { length } = this.list;
-    const selected = this.selection.size > 1 ? ` ${this.selection.size.toLocaleString("en")}` : "";
+    const selected = this.selection.size > 1 ? ` ${thousands(this.selection.size)}` : "";
     $("nothing").hidden = length > 0;
-    $("shown").textContent = length
-      ? `${(this.cursor + 1).toLocaleString("en")} of ${count(length, "crop")}`
-      : "";
+    $("shown").textContent = length ? `${thousands(this.cursor + 1)} of ${count(length, "crop")}` : "";
     $("keep-label").textContent = `Keep${selected}`;
     $("reject-label").textContent = `Reject${selected}`;
     this.grid.render();
@@ -150,10 +148,10 @@ class Page {
     clearTimeout(this.#pollTimer);
     try {
       const { total, kept, reviewed, reasons, applying, problem } = await json("crops/summary");
-      const [keptText, rejectedText, reviewedText] = [kept, total - kept, reviewed].map((n) =>
-        n.toLocaleString("en"),
-      );
-      $("counts").textContent = `${keptText} kept · ${rejectedText} rejected · ${reviewedText} reviewed`;
+      const counts = { kept, rejected: total - kept, reviewed };
+      $("counts").textContent = Object.entries(counts)
+        .map(([name, number]) => `${thousands(number)} ${name}`)
+        .join(" · ");
       $("manifest").textContent = problem
         ? "Dataset not up to date"
         : applying
@@ -208,7 +206,6 @@ class Page {
 
   #bindKeys() {
     const { grid, pair } = this;
-    const arrows = ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"];
     const step = (index) => this.cursor + [-1, 1, -grid.columns, grid.columns][index];
     const selectAll = () => {
       this.#anchor = 0;
@@ -225,7 +222,7 @@ class Page {
       ],
       Moving: [
         {
-          keys: arrows,
+          keys: ARROWS,
           shown: ["Arrows"],
           does: "Another crop",
           repeats: true,
@@ -244,7 +241,7 @@ class Page {
           run: (last) => this.pick(last ? Infinity : 0),
         },
         {
-          keys: arrows.map((arrow) => `Shift+${arrow}`),
+          keys: SHIFT_ARROWS,
           shown: ["Shift+Arrows"],
           does: "Select, as do Shift or Ctrl and a click",
           repeats: true,

@@ -1,8 +1,7 @@
 // The Settle step: frames on which annotators differ, with everyone's boxes, and the choice between them.
 
 import { json } from "./api.js";
-import { $, count, fill, make, press } from "./dom.js";
-import { degrees } from "./marking.js";
+import { $, count, degrees, fill, make, press } from "./dom.js";
 
 const DIGITS = [..."123456789"];
 

@@ -1,7 +1,6 @@
 // The row of thumbnails, with each frame's state.
 
-import { make } from "./dom.js";
-import { degrees } from "./marking.js";
+import { count, degrees, make } from "./dom.js";
 
 const STATES = { unmarked: "", marked: "✓ Marked", skipped: "Skipped", unusable: "! Bad patch" };
 
@@ -10,7 +9,7 @@ function badge({ state, others, finished, disputed, settled, disagreement_deg: a
   if (mode === "settle")
     return settled ? ["good", "✓ Settled"] : ["fair", apart ? `${degrees(apart)} apart` : "Skip or mark"];
   if (finished && mode === "finish") return ["good", "✓ Finished"];
-  if (state === "unmarked") return ["", others ? `${others} other${others > 1 ? "s" : ""}` : ""];
+  if (state === "unmarked") return ["", others ? count(others, "other") : ""];
   if (disputed) return ["fair", "≠ Differs"];
   return [{ marked: mode === "mark" ? "good" : "", unusable: "bad", skipped: "" }[state], STATES[state]];
 }

@@ -1,13 +1,14 @@
 """Time both pages in Chromium, and watch the server's memory: python benchmarks/pages.py
 
-The night set has 150 frames of 18 megapixels. Two are simulated and ingested without denoising; the others
+The night set has `--frames` of 18 megapixels. Two are simulated and ingested without denoising; the others
 are hard links to their files under ids of their own, so the server reads and decodes each one afresh,
-though from the system's file cache. The 100,000 crops are likewise rows that share a small shoot's files.
+though from the system's file cache. The `--crops` are likewise rows that share a small shoot's files.
 
 A time runs from the input event to the first animation frame after the answer is on the canvas. The
 alternative to the page is to render a frame at full size after each change, which is timed last.
 """
 
+import argparse
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from statistics import median
 
 import numpy as np
 import psutil
+from measuring import timed
 from numpy.typing import NDArray
 from playwright.sync_api import Browser, Page, sync_playwright
 
@@ -30,12 +32,14 @@ from ispw_tools.dataset.files import fingerprint
 from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.isp.orientation import upright_size
 from ispw_tools.isp.sliders import Sliders, finish
+from ispw_tools.night.development import Development
 from ispw_tools.night.frames import load_frames
 from ispw_tools.night.ingest import ingest_night
 from ispw_tools.simulate.night import NightShot, write_night_shoot
 from ispw_tools.simulate.rig import sample_photos, write_rig_shoot
 
-FRAMES, SIZE, CROPS = 150, (5184, 3456), 100_000
+SIZE = (5184, 3456)
+HURRIED_FRAMES = 139
 LOOK_MS = 1000
 """How long the annotator looks at a frame before acting on it."""
 
@@ -72,12 +76,12 @@ SCROLL = """async (step) => {
 }"""
 
 
-def night_set(out: Path) -> tuple[Path, list[NightShot]]:
+def night_set(out: Path, frames: int) -> tuple[Path, list[NightShot]]:
     shoot = write_night_shoot(out, sample_photos()[2:], 2, SIZE, orientations=(1, 6))
     ingest_night(shoot.raw_dir, out / "ds", denoiser="none")
     dataset = open_dataset(out / "ds")
     real, rows = list(load_frames(dataset).values()), []
-    for number in range(FRAMES):
+    for number in range(frames):
         frame, key = real[number % len(real)], fingerprint(number)
         for path in list(dataset.root.glob(f"*/{frame.id}*")):
             path.with_name(path.name.replace(frame.id, key)).hardlink_to(path)
@@ -88,12 +92,12 @@ def night_set(out: Path) -> tuple[Path, list[NightShot]]:
     return dataset.root, shoot.shots
 
 
-def crop_set(out: Path) -> Path:
+def crop_set(out: Path, crops: int) -> Path:
     shoot = write_rig_shoot(out, sample_photos(), 2, 0.3, evs=(0,))
     build_crops(shoot.raw_dir, shoot.dslr_dir, out / "ds", progress=False)
     dataset, rng = open_dataset(out / "ds"), np.random.default_rng(0)
     kept = [row for row in dataset.rows("crops") if row["kept"]]
-    rows = (kept[number % len(kept)] for number in range(CROPS))
+    rows = (kept[number % len(kept)] for number in range(crops))
     dataset.write_rows(
         "crops",
         (
@@ -109,7 +113,7 @@ def served(browser: Browser, command: str, dataset: Path) -> Iterator[tuple[Page
     """A page that shows its first picture, and the server's memory in MB, sampled all the while."""
     page = browser.new_page(viewport={"width": 1440, "height": 800})
     page.add_init_script(STOPWATCH)
-    start_s, memory_mb = time.perf_counter(), []
+    started_ms, memory_mb = 1000 * time.time(), []
     call = [sys.executable, "-m", "ispw_tools", command, dataset, "--no-open", "--port", "0"]
     with psutil.Popen(call, stderr=subprocess.PIPE, text=True) as server:
 
@@ -122,8 +126,9 @@ def served(browser: Browser, command: str, dataset: Path) -> Iterator[tuple[Page
         threading.Thread(target=watch, daemon=True).start()
         try:
             page.goto(server.stderr.readline().split()[-1], wait_until="commit")
-            report("first picture, from opening the page", [answer(page)])
-            report("first picture, from starting the command", [1000 * (time.perf_counter() - start_s)])
+            shown_ms, opened_ms = answer(page), page.evaluate("performance.timeOrigin")
+            report("first picture, from opening the page", [shown_ms])
+            report("first picture, from starting the command", [opened_ms - started_ms + shown_ms])
             yield page, memory_mb
         finally:
             page.close()
@@ -181,12 +186,10 @@ def time_annotation(page: Page, memory_mb: list[float], shots: list[NightShot]) 
         report(name, times_ms)
     peak_mb = max(memory_mb)
     report(
-        "next frame, hurrying through the rest",
-        [answer(page, press, "ArrowRight") for _ in range(FRAMES - 11)],
+        "next frame, hurrying",
+        [answer(page, press, "ArrowRight") for _ in range(HURRIED_FRAMES)],
     )
-    print(
-        f"  server memory: at most {peak_mb:.0f} MB over 11 frames, {max(memory_mb):.0f} MB over all {FRAMES}"
-    )
+    print(f"  server memory: at most {peak_mb:.0f} MB over 11 frames, {max(memory_mb):.0f} MB in the end")
     return median(times["slider"])
 
 
@@ -203,21 +206,24 @@ def time_review(page: Page, memory_mb: list[float]) -> None:
 
 def full_render_ms(dataset: Path) -> float:
     frame = next(iter(load_frames(open_dataset(dataset)).values()))
-    light, start_s = frame.row["gray_world"], time.perf_counter()
-    finish(frame.toned(light, frame.tone_map(light), (0, 0, *frame.size)), Sliders(exposure=1))
-    return 1000 * (time.perf_counter() - start_s)
+    return 1000 * timed(lambda: finish(Development(frame).toned(), Sliders(exposure=1)))
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--frames", type=int, default=150, help="at least 150")
+    parser.add_argument("--crops", type=int, default=100_000)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        (night, shots), crops = night_set(Path(folder, "night")), crop_set(Path(folder, "crops"))
+        night, shots = night_set(Path(folder, "night"), options.frames)
+        crops = crop_set(Path(folder, "crops"), options.crops)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        print(f"annotate: {FRAMES} frames of {SIZE[0]}×{SIZE[1]}, Chromium {browser.version}")
+        print(f"annotate: {options.frames:,} frames of {SIZE[0]}×{SIZE[1]}, Chromium {browser.version}")
         with served(browser, "annotate", night) as session:
             slider_ms = time_annotation(*session, shots)
         full_ms = full_render_ms(night)
         print(f"  a full-size render takes {full_ms:.0f} ms: {full_ms / slider_ms:.0f}× a slider's answer")
-        print(f"review: {CROPS:,} crops")
+        print(f"review: {options.crops:,} crops")
         with served(browser, "review", crops) as session:
             time_review(*session)
 

@@ -24,10 +24,10 @@ Floats = NDArray[np.float32]
 #: their noise. Returns the same planes, denoised.
 DenoiseTile = Callable[[Floats, Noise], Floats]
 
-TILE_CELLS = 768
+TILE_CELLS = 512
 MARGIN_CELLS = 16
 SIDE_MULTIPLE = 32
-_MOST_THREADS = 4  # each needs about 300 MB
+_MOST_THREADS = 6  # each needs about 200 MB
 
 
 def shipped_denoiser(planes: Floats, noise: Noise) -> Floats:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.align.features import shrink
 from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError, UsageError
@@ -27,6 +27,7 @@ Floats = NDArray[np.float32]
 
 SMALL_PX = 1500
 THUMBNAIL_PX = 400
+_BAND_PX = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +84,15 @@ class Frame:
         return frame
 
     def shrunk(self) -> Floats:
-        """What `small` holds, made from the mosaic."""
-        width, height = self.stored_size
-        rgb = demosaic(self._cells(0, 0, width, height)[1], self.row["cfa"])[:height, :width]
-        return upright(shrink(rgb, SMALL_PX), self.row["orientation"])
+        """What `small` holds, made from the mosaic a band at a time: a whole frame takes 12 bytes a pixel."""
+        (width, height), scale = self.stored_size, min(1, SMALL_PX / max(self.size))
+        across, down = (max(1, round(side * scale)) for side in self.stored_size)
+        bands = (
+            self._stored_rgb((0, y, width, min(_BAND_PX, height - y))) for y in range(0, height, _BAND_PX)
+        )
+        narrow = [cv2.resize(band, (across, len(band)), interpolation=cv2.INTER_AREA) for band in bands]
+        small = cv2.resize(np.vstack(narrow), (across, down), interpolation=cv2.INTER_AREA)
+        return upright(small, self.row["orientation"])
 
     def check_box(self, box: Sequence[int]) -> Box:
         """The box, if it is four whole numbers that lie in the picture."""
@@ -110,16 +116,19 @@ class Frame:
 
     def camera_rgb(self, box: Box) -> Floats:
         """A box at full size, demosaiced bilinearly: linear camera RGB after lens shading."""
-        x, y, width, height = stored_box(box, self.stored_size, self.row["orientation"])
-        left, top = max(x // 2 - 1, 0), max(y // 2 - 1, 0)
-        _, planes = self._cells(left, top, (x + width + 3) // 2, (y + height + 3) // 2)
-        rgb = demosaic(planes, self.row["cfa"])[y - 2 * top :, x - 2 * left :][:height, :width]
-        return upright(rgb, self.row["orientation"])
+        orientation = self.row["orientation"]
+        return upright(self._stored_rgb(stored_box(box, self.stored_size, orientation)), orientation)
 
     @property
     def clip(self) -> float:
         """Where the sensor saturates, on the scale of `camera_rgb`."""
         return clip_level(self.row["black_dn"], self.row["white_dn"], self.row["clip_dn"])
+
+    def _stored_rgb(self, box: Box) -> Floats:
+        x, y, width, height = box
+        left, top = max(x // 2 - 1, 0), max(y // 2 - 1, 0)
+        _, planes = self._cells(left, top, (x + width + 3) // 2, (y + height + 3) // 2)
+        return demosaic(planes, self.row["cfa"])[y - 2 * top :, x - 2 * left :][:height, :width]
 
     def _cells(self, left: int, top: int, right: int, bottom: int) -> tuple[NDArray[np.uint16], Floats]:
         """A window of the planes: as they are, and linear after lens shading."""

@@ -2,19 +2,21 @@
 
 import threading
 from collections import OrderedDict
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ispw_tools.align.warp import eight_bit
-from ispw_tools.crops.cutting import Cutter
-from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row
+from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.dataset.samples import COLOUR_COLUMNS, render_like
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.orientation import upright
+
+if TYPE_CHECKING:
+    from ispw_tools.crops.cutting import Cutter
 
 Part = Literal["target", "raw", "difference", "mask", "rough", "frame"]
 _HELD_CUTS = 200
@@ -43,7 +45,7 @@ class CropPictures:
         return upright(picture, capture.get("orientation") or 1)
 
     def _stored(self, dataset: DatasetFolder, capture: Row, row: Row, name: str) -> NDArray:
-        if LINKED in dataset.info["sources"] and row["locked"] and row["reason"] != "held_out":
+        if dataset.imported and row["locked"] and row["reason"] != "held_out":
             raise UsageError(
                 f"The import could not use this crop's files ({row['reason'].replace('_', ' ')})."
             )
@@ -56,6 +58,8 @@ class CropPictures:
         return picture if name == "raw" else eight_bit(picture)
 
     def _cut(self, dataset: DatasetFolder, capture: Row, row: Row) -> dict[str, NDArray]:
+        from ispw_tools.crops.cutting import Cutter  # the camera readers would delay the first picture
+
         key = capture["folder"], row["crop_id"]
         with self._lock:
             if key not in self._cuts:

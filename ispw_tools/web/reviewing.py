@@ -12,9 +12,9 @@ from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.orientation import upright_box, upright_size
 from ispw_tools.web.applier import Applier
-from ispw_tools.web.crop_index import CropIndex, CropQuery
+from ispw_tools.web.crop_index import CropQuery
 from ispw_tools.web.crop_pictures import CropPictures, Part
-from ispw_tools.web.shared import Change, Fresh, conflict, picture_response, standing
+from ispw_tools.web.shared import Change, conflict, picture_response, standing
 
 MOST_AT_ONCE = 2000
 _SHOWN_COLUMNS = (
@@ -31,7 +31,7 @@ class ReviewChange(Change):
 
 def review_routes(dataset: DatasetFolder, applier: Applier) -> APIRouter:
     """The routes of one crops dataset. `applier` is told of each review."""
-    index, pictures, routes = Fresh(dataset, ("crops", "captures"), CropIndex), CropPictures(), APIRouter()
+    index, pictures, routes = applier.index, CropPictures(), APIRouter()
 
     @routes.get("/crops/choices")
     def choices() -> Row:

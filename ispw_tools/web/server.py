@@ -55,16 +55,18 @@ def review(
     port: int | None = None,
     open_browser: bool = True,
     announce: Announce = print,
+    progress: bool = True,
 ) -> None:
     """Serve the review page of a crops dataset until interrupted. The arguments are those of `annotate`.
 
     Reviews reach the crops manifest moments after they are made, and all have when this returns.
+    `progress` is that of redrawing the report then.
     """
     from ispw_tools.web.applier import Applier
     from ispw_tools.web.reviewing import review_routes
 
     folder, access = open_dataset(dataset, "crops"), Access.for_host(host)
-    applier = Applier(folder)
+    applier = Applier(folder, progress)
     app = make_app(folder, "review.html", review_routes(folder, applier), access)
     with _listening(host, port) as listener, applier:
         _run(app, listener, access, open_browser, announce)

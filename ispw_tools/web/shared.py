@@ -1,8 +1,8 @@
 """What both views need: a dataset that other commands may rewrite meanwhile, and the form of a change."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Response
@@ -36,18 +36,28 @@ class Fresh(Generic[Loaded]):
     ) -> None:
         self._root, self._load, self._lock = dataset.root, load, threading.Lock()
         self._paths = [dataset.root / "dataset.json", *map(dataset.manifest_path, manifests)]
-        self._stamps = list(map(_stamp, self._paths))
+        self._stamps = self._stamped()
         self._loaded = load(dataset)
 
     def __call__(self) -> Loaded:
         with self._lock:
-            if (stamps := list(map(_stamp, self._paths))) != self._stamps:
+            if (stamps := self._stamped()) != self._stamps:
                 self._loaded, self._stamps = self._load(open_dataset(self._root)), stamps
             return self._loaded
 
+    @contextmanager
+    def unaffected(self) -> Iterator[None]:
+        """What this block writes is no reason to load again. Needs the dataset's lock."""
+        before = self._stamped()
+        yield
+        with self._lock:
+            if self._stamps == before:
+                self._stamps = self._stamped()
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
+    def _stamped(self) -> list[tuple[int, int] | None]:
+        return [
+            (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None for path in self._paths
+        ]
 
 
 def standing(decision: Decision | None) -> Json:

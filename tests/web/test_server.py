@@ -22,6 +22,7 @@ from ispw_tools.night.frames import Frame
 from ispw_tools.night.marks import Mark, save_mark
 from ispw_tools.simulate.scenes import dead_leaves
 from ispw_tools.web import darkroom
+from ispw_tools.web.applier import Applier
 from ispw_tools.web.crop_index import CropIndex, CropQuery
 from ispw_tools.web.crop_pictures import difference
 from ispw_tools.web.guard import MOST_REQUEST_BYTES, Access
@@ -231,6 +232,19 @@ def test_crops_are_filtered_and_sorted_as_the_reviews_stand(crops):
     crops.decisions.record("review", {row["capture_id"]: False, "c4": True})
     assert order() == [4]
     assert order(state="all", reason="reviewed", sort="capture") == [0, 1, 2, 3, 5]
+
+
+def test_the_crops_are_loaded_again_after_anothers_write_but_not_after_a_review(crops):
+    applier, first = Applier(crops), next(row for row in crops.rows("crops") if row["kept"])
+    index = applier.index()
+    crops.decisions.record("review", {first["crop_id"]: False})
+    with applier:
+        pass
+    assert sum(row["kept"] for row in crops.rows("crops")) == index.summary()["kept"]
+    assert applier.index() is index
+    for rows in ([first], []):
+        crops.write_rows("crops", rows)
+        assert applier.index().order(CropQuery(state="all")).tolist() == [0] * len(rows)
 
 
 def test_a_crop_without_files_looks_as_it_would_be_written(crops, serve):
