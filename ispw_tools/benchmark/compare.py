@@ -20,7 +20,7 @@ from ispw_tools.benchmark.entries import (
 from ispw_tools.benchmark.page import write_benchmark_page
 from ispw_tools.benchmark.protocols import METRICS, Protocol, protocol_named
 from ispw_tools.benchmark.results import Results, published_scores
-from ispw_tools.benchmark.samples import Sample, load_samples, stale_frames
+from ispw_tools.benchmark.samples import Sample, load_samples
 from ispw_tools.benchmark.scoring import Scores, Task, score_tasks
 from ispw_tools.benchmark.summary import (
     captures_among,
@@ -33,8 +33,10 @@ from ispw_tools.benchmark.summary import (
 from ispw_tools.benchmark.tables import as_latex, as_markdown
 from ispw_tools.dataset.files import atomic_path, write_atomic, write_json
 from ispw_tools.dataset.folder import open_dataset
+from ispw_tools.dataset.usable import stale_frames
 from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.jobs import Crashed, Workers
+from ispw_tools.progress import progress_bar
 
 _UNITS = {"crops": "crops", "wholes": "whole frames", "labels": "frames"}
 _CROPS_A_TASK = 8
@@ -163,18 +165,19 @@ def _score(
     step = _CROPS_A_TASK if samples[0].manifest == "crops" else 1
     batches = [tasks[start : start + step] for start in range(0, len(tasks), step)] if sound else []
     scores: dict[str, dict[str, Scores]] = {name: {} for name in sound}
-    for batch, outcomes in workers.map(partial(score_tasks, protocol, wanted), batches, "Scoring"):
-        if isinstance(outcomes, Crashed):
-            names = ", ".join(task.sample.name for task in batch)
-            raise PredictionError(
-                f"Scoring {names} crashed: a file is damaged, or memory ran out. Try --jobs 1."
-            )
-        for task, outcome in zip(batch, outcomes, strict=True):
-            for name, found in outcome.items():
+    with progress_bar("Scoring", workers.progress and bool(sound), total=len(samples)) as bar:
+        for batch, outcomes in workers.map(partial(score_tasks, protocol, wanted), batches):
+            if isinstance(outcomes, Crashed):
+                names = ", ".join(task.sample.name for task in batch)
+                raise PredictionError(
+                    f"Scoring {names} crashed: a file is damaged, or memory ran out. Try --jobs 1."
+                )
+            for sample_id, name, found in outcomes:
                 if isinstance(found, str):
                     sound[name].faults.append(found)
                 else:
-                    scores[name][task.sample.id] = found
+                    scores[name][sample_id] = found
+            bar.update(len(batch))
     return scores
 
 

@@ -88,12 +88,13 @@ def protocol_named(name: str) -> Protocol:
     return PROTOCOLS[name]
 
 
-def align_with_raw(raw_grey: NDArray, target: NDArray, trusted: NDArray | None) -> tuple[NDArray, NDArray]:
+def align_with_raw(planes: NDArray, target: NDArray, trusted: NDArray | None) -> tuple[NDArray, NDArray]:
     """The target on the RAW's grid, as floats, and the pixels that count.
 
-    `raw_grey` is the packed RAW's size, half the target's, and `trusted` is the stored mask. Where the
-    flow is valid on under a tenth of the picture it has failed, and the target stays as it is.
+    `planes` are the normalised RAW, of half the target's size, and `trusted` is the stored mask. Where
+    the flow is valid on under a tenth of the picture it has failed, and the target stays as it is.
     """
+    raw_grey = np.sqrt(np.maximum(planes.mean(axis=0), 0))
     half = cv2.resize(target, raw_grey.shape[::-1], interpolation=cv2.INTER_AREA)
     flow_xy, valid = resize_flow(align_pair(raw_grey, half), target.shape[1::-1])
     if trusted is not None:
@@ -111,9 +112,11 @@ def align_with_prediction(prediction: NDArray, target: NDArray) -> tuple[NDArray
 
 
 def quantised(picture: NDArray, dtype: type[np.unsignedinteger] = np.uint8) -> NDArray:
+    """Rounded and clipped to 8 or 16 bits."""
     if picture.dtype == dtype:
         return picture
-    return np.rint(metrics.unit_range(picture).clip(0, 1) * np.iinfo(dtype).max).astype(dtype)
+    unit, depth = metrics.unit_range(picture), cv2.CV_8U if dtype == np.uint8 else cv2.CV_16U
+    return cv2.addWeighted(unit, np.iinfo(dtype).max, unit, 0, 0, dtype=depth)
 
 
 def picture_scores(

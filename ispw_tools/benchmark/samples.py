@@ -2,22 +2,20 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ispw_tools.benchmark.predictions import prediction_names
-from ispw_tools.dataset.decisions import REVIEW
-from ispw_tools.dataset.folder import LINKED, DatasetFolder, Row
+from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.pictures import read_picture
-from ispw_tools.dataset.schemas import schema_of
-from ispw_tools.dataset.summary import SPLITS, value_counts
-from ispw_tools.errors import DatasetError, SourceError, UsageError
+from ispw_tools.dataset.summary import value_counts
+from ispw_tools.dataset.usable import sample_manifest, usable_batches
+from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.mosaic import normalise, pack
 from ispw_tools.isp.shading import Shading
 
@@ -98,40 +96,6 @@ class Sample:
         if corner := self.camera.get("hidden_from_xy"):
             planes[:, corner[1] // self.cell_px :, corner[0] // self.cell_px :] = 0
         return planes
-
-
-def sample_manifest(dataset: DatasetFolder, whole: bool) -> str:
-    """The manifest that holds a dataset's samples, or with `whole` its whole frames, if they can be read."""
-    if whole and not dataset.has("wholes"):
-        raise UsageError(f"{dataset.root} has no whole frames. Drop --whole, or run build-crops --whole.")
-    if dataset.kind == "night" and not dataset.has("labels"):
-        raise UsageError(f"{dataset.root} has no labels yet. Mark it, then run `ispw-tools night render`.")
-    if (linked := dataset.info["sources"].get(LINKED)) and not Path(linked).is_dir():
-        raise DatasetError(f"{dataset.root} reads its pictures from {linked}, which is gone. Run relink.")
-    return "wholes" if whole else "crops" if dataset.kind == "crops" else "labels"
-
-
-def usable_batches(dataset: DatasetFolder, manifest: str) -> Iterator[pa.RecordBatch]:
-    """The rows of crops, wholes or labels that may be scored or published.
-
-    Only crops have the column `kept`, so for the others the reviews of whole captures are looked up.
-    """
-    usable = pc.field("split").isin(SPLITS)
-    if manifest == "crops":
-        usable &= pc.field("kept")
-    else:
-        rejected = [key for key, kept in dataset.decisions.values(REVIEW).items() if not kept]
-        usable &= ~pc.field("capture_id").isin(pa.array(rejected, pa.string()))
-    if manifest == "labels":
-        usable &= ~pc.field("target_stale").isin([True])
-    columns = [name for name in schema_of(manifest).names if name != "homography"]
-    return (batch.filter(usable) for batch in dataset.batches(manifest, columns))
-
-
-def stale_frames(dataset: DatasetFolder, splits: Collection[str] = SPLITS) -> int:
-    """How many night frames are not usable because their edited target was made under another light."""
-    labels = dataset.rows("labels", ["split", "target_stale"]) if dataset.kind == "night" else []
-    return sum(bool(row["target_stale"]) for row in labels if row["split"] in splits)
 
 
 def load_samples(dataset: DatasetFolder, split: str, whole: bool) -> list[Sample]:

@@ -71,8 +71,7 @@ class Scorer:
     @cached_property
     def aligned_with_raw(self) -> tuple[NDArray, NDArray]:
         self._require_size(self.sample.raw, [2 * side for side in self.planes.shape[1:]])
-        grey = np.sqrt(np.maximum(self.planes.mean(axis=0), 0))
-        return align_with_raw(grey, self.target, self.trusted)
+        return align_with_raw(self.planes, self.target, self.trusted)
 
     def prediction(self, answer: Answer) -> NDArray:
         if answer.picture:
@@ -123,16 +122,16 @@ class Scorer:
         return scores | {f"{metric}_aligned": score for metric, score in again.items()}
 
 
-def score_tasks(protocol: Protocol, wanted: set[str], tasks: Sequence[Task]) -> list[dict[str, Scores | str]]:
-    """For each task and entry: the scores, or the message of the file that prevented them."""
-    outcomes = []
+def score_tasks(
+    protocol: Protocol, wanted: set[str], tasks: Sequence[Task]
+) -> list[tuple[str, str, Scores | str]]:
+    """Each sample's id and entry, with the scores or the message of the file that prevented them."""
+    outcomes: list[tuple[str, str, Scores | str]] = []
     for task in tasks:
         scorer = Scorer(task.sample, protocol)
-        outcome: dict[str, Scores | str] = {}
         for entry, answer in task.answers.items():
             try:
-                outcome[entry] = scorer.scores(answer, wanted)
+                outcomes.append((task.sample.id, entry, scorer.scores(answer, wanted)))
             except SourceError as error:
-                outcome[entry] = str(error)
-        outcomes.append(outcome)
+                outcomes.append((task.sample.id, entry, str(error)))
     return outcomes

@@ -16,7 +16,7 @@ def validate(
     dataset: DatasetArgument,
     training: Annotated[
         Literal["full", "short", "none"],
-        typer.Option(help="The tiny network's steps: up to 660, 60, or none, for the direct checks alone."),
+        typer.Option(help="How long the tiny network may learn: short takes seconds, and none only checks."),
     ] = "full",
     thorough: Annotated[
         bool, typer.Option("--thorough", help="Read every capture of a large dataset, however long it takes.")

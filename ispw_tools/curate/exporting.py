@@ -11,7 +11,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from ispw_tools.benchmark.samples import stale_frames
 from ispw_tools.curate.card import Card
 from ispw_tools.curate.formats import WRITERS, Files, Writer
 from ispw_tools.curate.publishing import Publication, Sample
@@ -19,6 +18,7 @@ from ispw_tools.curate.rulings import pending_changes
 from ispw_tools.dataset.files import PARTIAL_SUFFIX
 from ispw_tools.dataset.folder import DatasetFolder, Row, open_dataset
 from ispw_tools.dataset.summary import in_split_order
+from ispw_tools.dataset.usable import stale_frames
 from ispw_tools.errors import DatasetError, SourceError, UsageError
 from ispw_tools.progress import progress_bar
 

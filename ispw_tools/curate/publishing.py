@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ispw_tools.benchmark.samples import sample_manifest, usable_batches
 from ispw_tools.curate.pictures import ID_COLUMNS, StoredPicture, pictures_of
 from ispw_tools.dataset.files import fingerprint
 from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.png import encode_png
 from ispw_tools.dataset.schemas import schema_of
+from ispw_tools.dataset.usable import sample_manifest, usable_batches
 
 _IDS = ("id", "capture_id", "scene")
 _OF_CAPTURE = ("raw_camera", "raw_iso", "raw_exposure_s", "raw_f_number")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -64,24 +65,27 @@ def _figure(case: Case) -> Figure | None:
     light = camera.get("illuminant") or camera.get("neutral") or gray_world(small)
     # One gain for the capture, whatever the target's, so that a stray exposure shows.
     gain = 0.7 / 2 ** (seen.highlights_ev or 0)
-    pictures = {"RAW as labelled": render_srgb(small, light, camera.get("srgb_from_camera"), gain)}
+    rendered = partial(render_srgb, neutral=light, matrix=camera.get("srgb_from_camera"), gain=gain)
+    pictures = {"RAW as labelled": rendered(small)}
     if pair.target is not None:
         target = eight_bit(pair.target)
-        pictures |= {"target": shrink(target, _SIDE_PX), "overlaid, close up": _overlaid(camera_rgb, target)}
+        part = _busiest(target)
+        pictures["target"] = shrink(target, _SIDE_PX)
+        pictures["overlaid, close up"] = _overlaid(rendered(camera_rgb[part]), target[part])
     turned = {title: upright(picture, camera.get("orientation") or 1) for title, picture in pictures.items()}
     return Figure(": ".join(filter(None, (shot.name, case.words))), turned)
 
 
-def _overlaid(camera_rgb: NDArray, target: NDArray) -> NDArray:
-    """The busiest part, the RAW in green and the target in magenta: grey where they agree."""
+def _busiest(target: NDArray) -> tuple[slice, slice]:
     coarse = shrink(target[..., 1], 80)
     busy = cv2.blur(np.abs(cv2.Laplacian(coarse, cv2.CV_32F)), (15, 15))
     centre = np.multiply(cv2.minMaxLoc(busy)[3], target.shape[1] / coarse.shape[1])
     last = np.maximum(np.subtract(target.shape[1::-1], _ZOOM_CELLS), 0)
     x, y = np.clip(centre - _ZOOM_CELLS / 2, 0, last).astype(int)
-    part = np.s_[y : y + _ZOOM_CELLS, x : x + _ZOOM_CELLS, 1]
-    raw, shown = (
-        cv2.equalizeHist(cv2.normalize(green, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U))
-        for green in (np.sqrt(np.maximum(camera_rgb[part], 0)), target[part])
-    )
+    return np.s_[y : y + _ZOOM_CELLS, x : x + _ZOOM_CELLS]
+
+
+def _overlaid(render: NDArray, target: NDArray) -> NDArray:
+    """Enlarged, the RAW's render in green and the target in magenta: grey where they agree."""
+    raw, shown = (cv2.equalizeHist(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)) for picture in (render, target))
     return cv2.resize(np.dstack([shown, raw, shown]), None, fx=5, fy=5, interpolation=cv2.INTER_CUBIC)

@@ -22,8 +22,8 @@ from ispw_tools.training.samples import Samples
 from ispw_tools.validate.findings import Examined
 from ispw_tools.validate.results import ANGLE, PSNR, Learning
 
-_ROUNDS = (60, 600)
-"""The steps of each try. Most datasets have answered after the first."""
+_FEW_STEPS, _MANY_STEPS = 60, 600
+"""A few steps mostly answer for crops. A night model has hardly begun to find illuminants by then."""
 _MOST_SAMPLES, _MOST_SCORED = 240, 12
 _HELD_OUT_FROM = 5
 """With this many captures, a fifth are kept from the network and scored."""
@@ -33,52 +33,50 @@ _LEAST_GAIN_DB, _ENOUGH_DB, _MOST_ANGLE_DEG = 1.0, 30.0, 5.0
 
 
 def learn(dataset: DatasetFolder, shots: Sequence[Examined], short: bool, progress: bool) -> Learning:
-    """Train the dataset's reference model briefly and then, unless it learned or is to be `short`, longer.
+    """Train the dataset's reference model until it has learned, or has had all its steps.
 
     The runs are thrown away, so nothing that they see can leak into a benchmark.
     """
-    shots = [(shot, seen) for shot, seen in shots if shot.samples[0].target] or shots
-    learning = _round(dataset, shots, _ROUNDS[0], progress)
-    if learning.learned or not learning.scores:
-        return learning
-    if short:  # so few steps can show that the data teaches something, but not that it teaches nothing
-        return replace(learning, learned=None, note="Leave out --training short to give it more steps.")
-    return _round(dataset, shots, _ROUNDS[1], progress)
-
-
-def _round(dataset: DatasetFolder, shots: Sequence[Examined], steps: int, progress: bool) -> Learning:
-    taught, unseen = _deal(shots, steps * _PIXELS_A_STEP)
+    night = dataset.kind == "night"
+    rounds = [_FEW_STEPS] if short else [_MANY_STEPS] if night else [_FEW_STEPS, _MANY_STEPS]
+    with_targets = [(shot, seen) for shot, seen in shots if shot.samples[0].target]
+    taught, unseen = _deal(with_targets or shots, rounds[-1] * _PIXELS_A_STEP)
     captures = {sample.row["capture_id"] for sample in (*taught, *unseen)}
     with TemporaryDirectory(prefix="ispw-tools-") as folder:
         cache = Path(folder, "cache")
         samples: Samples
-        if dataset.kind == "night":
+        if night:
             model, settings = "cbunet", {}
             samples = NightDataset(
-                dataset.root, None, targets=bool(taught[0].target), captures=captures, cache=cache
+                dataset.root, None, targets=bool(with_targets), captures=captures, cache=cache
             )
         else:
             # With no flow in the loss, the network must cope with the alignment that the dataset has.
             model, settings = "ispw", {"align": "none"}
             samples = CropDataset(dataset.root, None, captures=captures, cache=cache)
-        try:
-            run = train(
-                _only(samples, taught),
-                Path(folder, "run"),
-                model,
-                settings=settings,
-                steps=steps,
-                validation=_only(samples, taught[:1]),
-                device="cpu",
-                jobs=0,
-                progress=progress,
-            )
-        except IspwError as error:
-            return Learning(model, steps, False, note=str(error))
-        # A few captures may teach too little for new ones, which is no fault of the data.
-        if unseen and (learning := _scored(run, samples, unseen, taught)).learned:
-            return replace(learning, held_out=True)
-        return _scored(run, samples, taught[:_MOST_SCORED], taught)
+        for steps in rounds:
+            try:
+                run = train(
+                    _only(samples, taught),
+                    Path(folder, str(steps)),
+                    model,
+                    settings=settings,
+                    steps=steps,
+                    validation=_only(samples, taught[:1]),
+                    device="cpu",
+                    jobs=0,
+                    progress=progress,
+                )
+            except IspwError as error:
+                return Learning(model, steps, False, note=str(error))
+            if unseen and (learning := _scored(run, samples, unseen, taught)).learned:
+                return replace(learning, held_out=True)
+            # A few captures may teach too little for new ones, which is no fault of the data.
+            if (learning := _scored(run, samples, taught[:_MOST_SCORED], taught)).learned:
+                return learning
+    if short:  # so few steps can show that the data teaches something, but not that it teaches nothing
+        return replace(learning, learned=None, note="Leave out --training short to give it more steps.")
+    return learning
 
 
 def _deal(shots: Sequence[Examined], most_pixels: int) -> tuple[list[Sample], list[Sample]]:

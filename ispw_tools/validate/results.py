@@ -115,6 +115,8 @@ class Verdict:
         """What was not checked, in sentences."""
         if unread := self.captures.total - self.captures.read:
             yield f"Add --thorough to read the other {_counted(unread, self._unit)}."
+        if self.samples.read < self.samples.total:
+            yield "`ispw-tools verify` checks that every file is there and whole."
         if self.stale:
             yield f"Frames left out, since their edited target is stale: {self.stale:,}."
         if self.unreferenced:

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ispw_tools.benchmark.samples import Sample, sample_manifest, samples_of, usable_batches
+from ispw_tools.benchmark.samples import Sample, samples_of
 from ispw_tools.dataset.folder import DatasetFolder, Row
+from ispw_tools.dataset.usable import sample_manifest, usable_batches
 from ispw_tools.errors import UsageError
 from ispw_tools.night.frames import Frame
 

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
-from ispw_tools.benchmark.samples import stale_frames
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset
+from ispw_tools.dataset.usable import stale_frames
 from ispw_tools.errors import UsageError
 from ispw_tools.jobs import Crashed, Workers
 from ispw_tools.progress import progress_bar

@@ -28,7 +28,7 @@ def mosaic_of(srgb, light=(0.5, 1, 0.7)):
 @pytest.fixture
 def in_process(monkeypatch):
     """Score without starting a pool, which costs a second each time."""
-    monkeypatch.setattr(Workers, "map", lambda _, function, items, label: ((i, function(i)) for i in items))
+    monkeypatch.setattr(Workers, "map", lambda _, function, items: ((i, function(i)) for i in items))
 
 
 @pytest.fixture(scope="session")

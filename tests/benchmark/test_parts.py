@@ -58,7 +58,7 @@ def test_exposure_lifts_a_dark_scene_without_burning_it():
 def test_the_stored_mask_limits_the_aligned_pixels():
     target, trusted = scene(0), np.ones((176, 176), bool)
     trusted[:, :60] = False
-    valid = align_with_raw(target[::2, ::2, 1], target, trusted)[1]
+    valid = align_with_raw(target[None, ::2, ::2, 1] ** 2.0, target, trusted)[1]
     assert not valid[:, :58].any()
     assert valid[4:-4, 62:-4].all()
 

@@ -153,9 +153,7 @@ def test_imported_crops_without_captures(crops, tmp_path):
 
     def imported(out, black_dn=64):
         patterns = {"raw": "raw/{name}.png", "target": "target/{name}.png"}
-        import_dataset(
-            "pairs", tmp_path / "download", tmp_path / out, **patterns, black=black_dn, white=1023
-        )
+        import_dataset("pairs", tmp_path / "download", tmp_path / out, **patterns, black=black_dn, white=1023)
         return faults(tmp_path / out)
 
     assert imported("sound") == {}

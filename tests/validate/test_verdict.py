@@ -24,7 +24,8 @@ from tests.validate import planting as plant
 
 @pytest.fixture(autouse=True)
 def few_steps(monkeypatch):
-    monkeypatch.setattr(learning, "_ROUNDS", (3, 6))
+    monkeypatch.setattr(learning, "_FEW_STEPS", 3)
+    monkeypatch.setattr(learning, "_MANY_STEPS", 6)
 
 
 def command(capsys, *arguments):
@@ -56,13 +57,13 @@ def test_the_real_pairs_pass(real_data, tmp_path):
 
 @pytest.mark.parametrize("kind", ["crops", "night"])
 def test_one_capture_can_be_learned_from(request, kind, monkeypatch):
-    steps = 120 if kind == "night" else 10
-    monkeypatch.setattr(learning, "_ROUNDS", (steps, 10 * steps))
+    monkeypatch.setattr(learning, "_FEW_STEPS", 10)
+    monkeypatch.setattr(learning, "_MANY_STEPS", 120)
     dataset = request.getfixturevalue(kind)
     keep_only(dataset, plant.capture_ids(dataset)[2:3])
     verdict = validate_dataset(dataset.root)
     assert verdict.learning.learned and not verdict.learning.held_out
-    assert verdict.learning.steps == steps, "what has been learned needs no second round"
+    assert verdict.learning.steps == (120 if kind == "night" else 10)
     assert verdict.headline == "This dataset is sound, and can be learned from."
 
 
