@@ -2,19 +2,21 @@
 
     python benchmarks/training.py [--size tiny|paper] [--steps N] [--compile]
 
-With a GPU it runs the paper's sizes, compiled and in mixed precision; without, the tiny ones, where ours
-differs only by its channels-last layout unless --compile is given. Both sides read their batches through
-the same loader, flow included, and warm-up is not timed.
+With a GPU it runs the paper's sizes, compiled and in mixed precision. Without, it runs the tiny ones, where
+ours has the channels-last layout and two lanes, and plain shares each layer between torch's threads. Both
+read their batches through the same loader, flow included, and warm-up is not timed.
 """
 
 import argparse
 import tempfile
-import time
+from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
+from measuring import timed
 
 from ispw_tools.camera.records import Raw
 from ispw_tools.crops.build import build_crops
@@ -49,12 +51,6 @@ def write_datasets(root: Path) -> None:
     render_night(root / "night")
 
 
-def now(machine: Machine) -> float:
-    if machine.device.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
 def placed_model(design: Design, machine: Machine) -> torch.nn.Module:
     torch.manual_seed(0)
     model = design.build()
@@ -64,26 +60,29 @@ def placed_model(design: Design, machine: Machine) -> torch.nn.Module:
 
 def samples_a_second(root: Path, design: Design, phase: str, machine: Machine, steps: int) -> float:
     torch.compiler.reset()
-    stepper = Stepper(placed_model(design, machine), phase, machine, design.recipe.beta2)
     batches = Batches(open_samples(design, root / design.kind, None), design, phase, seed=0)
     warm_up = 5 + 2 * machine.jobs  # until the batches that were made during compilation are used up
-    for step, batch in enumerate(batches.load(range(warm_up + steps), machine), 1):
-        stepper.step(batch, design.recipe.rate / 10)
-        if step == warm_up:
-            start = now(machine)
-        elif step == warm_up + steps:
-            end = now(machine)
-    return steps * design.recipe.batch / (end - start)
+    with (
+        closing(Stepper(placed_model(design, machine), phase, machine, design.recipe.beta2)) as stepper,
+        closing(batches.load(range(warm_up + steps + 1), machine)) as loaded,
+    ):
+
+        def learn(count: int) -> None:
+            for batch in islice(loaded, count):
+                stepper.step(batch, design.recipe.rate / 10)
+            if machine.device.type == "cuda":
+                torch.cuda.synchronize()
+
+        learn(warm_up)
+        return steps * design.recipe.batch / timed(lambda: learn(steps))
 
 
 def megapixels_a_second(design: Design, machine: Machine, size: tuple[int, int]) -> float:
     history = History(trained=list(design.recipe.phases))
     run = Run(Path(), design, placed_model(design, machine).eval(), history, machine)
     mosaic = np.random.default_rng(0).integers(64, 1023, size[::-1], np.uint16)
-    for _ in range(2):  # the second is timed
-        start = now(machine)
-        render_frame(run, Raw(mosaic, "RGGB", (64,) * 4, 1023, 1023), denoise=False)
-    return mosaic.size / 1e6 / (now(machine) - start)
+    raw = Raw(mosaic, "RGGB", (64,) * 4, 1023, 1023)
+    return mosaic.size / 1e6 / timed(lambda: render_frame(run, raw, denoise=False), repeats=2)
 
 
 def main() -> None:
@@ -94,7 +93,7 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", default=None)
     options = parser.parse_args()
     ours = choose_machine(compile=options.compile)
-    plain = replace(ours, half=None, channels_last=False, compile=False)
+    plain = replace(ours, half=None, channels_last=False, compile=False, lanes=1)
     torch.backends.cudnn.benchmark = True
 
     def show(title: str, unit: str, slow: float, fast: float) -> None:

@@ -23,12 +23,13 @@ from ispw_tools.training.runs import Run, load_run
 from ispw_tools.training.samples import Sample
 from ispw_tools.training.tiles import to_8_bits
 
-_NO_DEFAULTS = MosaicDefaults()
 _Advance = Callable[[float], object] | None
 
 
 @dataclass(frozen=True)
 class Rendered:
+    """The files that were written, and the sources that could not be read."""
+
     pictures: list[Path]
     faults: list[SourceError]
 
@@ -40,20 +41,25 @@ def render_raws(
     *,
     denoise: bool = True,
     overwrite: bool = False,
-    defaults: MosaicDefaults = _NO_DEFAULTS,
-    progress: bool = False,
+    device: str | None = None,
+    cfa: str | None = None,
+    black: float | None = None,
+    white: float | None = None,
+    progress: bool = True,
 ) -> Rendered:
     """Write `out`/NAME.png, 8-bit sRGB, for each RAW file or folder of them. One bad file stops no other.
 
     Nothing is written if a picture would replace a file, unless `overwrite`; a source is never replaced.
+    `device` is where to load a run that is not loaded yet. `cfa`, `black` and `white` describe bare mosaics.
     """
-    run = run if isinstance(run, Run) else load_run(run)
+    defaults = MosaicDefaults(cfa, black, white)
+    run = run if isinstance(run, Run) else load_run(run, device)
     run.require_rendering()
     rendered = Rendered([], [])
-    jobs = _destinations([Path(raw) for raw in raws], Path(out), overwrite)
+    pictures = _destinations([Path(raw) for raw in raws], Path(out), overwrite)
     layout = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}]"
-    with progress_bar("Rendering", progress, total=len(jobs), bar_format=layout) as bar:
-        for done, (source, picture) in enumerate(jobs.items(), 1):
+    with progress_bar("Rendering", progress, total=len(pictures), bar_format=layout) as bar:
+        for done, (source, picture) in enumerate(pictures.items(), 1):
             try:
                 with memory_explained("Close other programs, or render with --device cpu."):
                     write_png(picture, render_frame(run, read_raw(source, defaults), denoise, bar.update))

@@ -26,7 +26,7 @@ def train_command(
     ] = "tiny",
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Change a setting; docs/models.md lists them."),
+        typer.Option("--set", metavar="NAME=VALUE", help="Change a setting; docs/training.md lists them."),
     ] = None,
     steps: Annotated[
         int | None, typer.Option(min=1, help="Stretch or shrink all phases to this total.")
@@ -93,16 +93,14 @@ def render_command(
     Example:
       ispw-tools render run card/phone/IMG_0001.dng card/phone/IMG_0002.dng -o pictures
     """
-    from ispw_tools.camera.records import MosaicDefaults
     from ispw_tools.rendering import render_raws
     from ispw_tools.training.runs import load_run
 
     loaded = load_run(run, device)
     if not loaded.history.finished:
         say(f"{run} is unfinished. Using its checkpoint of step {loaded.history.step:,}.")
-    defaults = MosaicDefaults(cfa, black, white)
     rendered = render_raws(
-        loaded, raws, out, denoise=denoise, overwrite=overwrite, defaults=defaults, progress=True
+        loaded, raws, out, denoise=denoise, overwrite=overwrite, cfa=cfa, black=black, white=white
     )
     for fault in rendered.faults:
         say(f"Error: {fault}")

@@ -17,6 +17,8 @@ class IspModel(nn.Module):
 
     zoom = 2
     """Output pixels along one input pixel."""
+    overlap = 64
+    """The input pixels that neighbouring tiles share: a multiple of 32, well past a border's effect."""
 
     def forward(self, batch: Batch) -> Tensor:
         raise NotImplementedError

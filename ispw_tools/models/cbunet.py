@@ -99,7 +99,8 @@ class BrightnessNet(nn.Module):
         small = grey(self._encoded(F.interpolate(frame, size=(self.settings.summary_size,) * 2)))
         parts = []
         if self.overall is not None:
-            parts.append(self.overall(small).amax((2, 3)))
+            # The plain layout, in which oneDNN is quick to find the gradient of the 31×31 kernel.
+            parts.append(self.overall(small.to(memory_format=torch.contiguous_format)).amax((2, 3)))
         if self.histogram is not None:
             # The authors' 255 bins leave out black and the two brightest levels.
             parts.append(self.histogram(F.pad(soft_histogram(small)[:, 0, 1:254], (1, 1))))

@@ -45,11 +45,12 @@ def fit_colour_map(
         centres = torch.lerp(
             low, high, torch.linspace(0, 1, 1 if kind == "linear" else bins, device=x.device)
         )
-        closeness = torch.zeros_like(x[:, :, None]) if kind == "linear" else _closeness(x, centres)
+        steepness = 0 if kind == "linear" else bins**2  # 1 / T
+        own_term = -steepness * x.square()
         if mask is not None:
             # Finite, so that a wholly masked picture is fitted as if it had no mask.
-            closeness = closeness - 1e3 * (mask.flatten(2)[:, None] < 0.5)
-        weights = closeness.softmax(3)
+            own_term = own_term - 1e3 * (mask.flatten(2) < 0.5)
+        weights = _closeness(own_term[:, :, None], x, centres, steepness).softmax(3)
 
         # Moments about the picture's mean lose fewer digits. A plain matrix has no offset to absorb it.
         origin = x.detach().mean(2, keepdim=True) * (kind != "linear")
@@ -74,11 +75,15 @@ def apply_colour_map(source: Tensor, mapping: ColourMap) -> Tensor:
     """Equation 3, on any picture: it need not be the one that was fitted."""
     with torch.autocast(source.device.type, enabled=False):
         x = source.float().flatten(2)
-        blended = mapping.affine.mT @ _closeness(x, mapping.centres).softmax(2)
+        centres, steepness = mapping.centres, mapping.centres.shape[2] ** 2
+        own_term = -steepness * centres.square()
+        blended = mapping.affine.mT @ _closeness(own_term[..., None], x, centres, steepness).softmax(2)
         return ((blended[:, :, :3] * x[:, None]).sum(2) + blended[:, :, 3]).reshape(source.shape)
 
 
-def _closeness(x: Tensor, centres: Tensor) -> Tensor:
-    """−distance² / T for each channel, bin and pixel, with T = 1 / bins²."""
-    bins = centres.shape[2]
-    return -((bins * x)[:, :, None] - (bins * centres)[..., None]).square()
+def _closeness(own_term: Tensor, x: Tensor, centres: Tensor, steepness: int) -> Tensor:
+    """−(x − centre)² / T for each channel, bin and pixel, less the square that its softmax would cancel.
+
+    Expanded, it takes one pass over this large array instead of three.
+    """
+    return torch.addcmul(own_term, x[:, :, None], 2 * steepness * centres[..., None])

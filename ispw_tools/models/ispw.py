@@ -13,7 +13,6 @@ from ispw_tools.models.colour_predictor import ColourPredictor
 from ispw_tools.models.layers import Rrdb, conv, conv_stack, gamma, gaussian_blur, zeroed
 from ispw_tools.models.losses import AlignedLoss, jitter_colours, masked_l1
 
-_RGB = [0, 2, 3]
 _LOWEST_PEAKS = (1 / 2.5, 1.0, 1 / 1.4)
 _CROP = 160
 """The side of a dataset's crop in packed pixels: the scale at which one colour mapping is fitted."""
@@ -47,12 +46,21 @@ class IspwSettings(AlignedLoss):
 
 def channel_peaks(raw: Tensor) -> Tensor:
     """The N×3×1×1 divisors of equations 10 to 12."""
-    return torch.maximum(raw[:, _RGB].amax((2, 3)), raw.new_tensor(_LOWEST_PEAKS))[..., None, None]
+    return torch.maximum(_rgb(raw).amax((2, 3), keepdim=True), _lowest_peaks(raw))
 
 
 def processed_raw(raw: Tensor, peaks: Tensor | None = None) -> Tensor:
     """x′, a rough RGB view of packed R, G, G, B."""
-    return gamma(raw[:, _RGB] / (channel_peaks(raw) if peaks is None else peaks))
+    return gamma(_rgb(raw) / (channel_peaks(raw) if peaks is None else peaks))
+
+
+def _rgb(raw: Tensor) -> Tensor:
+    return torch.cat([raw[:, :1], raw[:, 2:]], 1)
+
+
+def _lowest_peaks(raw: Tensor) -> Tensor:
+    """Filled on the device: a copy from a list, as for an index that is one, would wait for the GPU."""
+    return torch.stack([raw.new_full((1, 1), peak) for peak in _LOWEST_PEAKS])
 
 
 class NoiseEstimator(nn.Module):
@@ -105,7 +113,7 @@ class _ColourShortcut(nn.Module):
         self.gains = nn.Sequential(conv(4 + 4 * coordinates, 32, 1), nn.GELU(), zeroed(conv(32, 3, 1)))
 
     def forward(self, raw: Tensor, coords: Tensor) -> Tensor:
-        rough = processed_raw(_greens_averaged(raw), raw.new_tensor(_LOWEST_PEAKS)[:, None, None])
+        rough = processed_raw(_greens_averaged(raw), _lowest_peaks(raw))
         level = rough.mean(1, keepdim=True)
         # Colour differences are small beside brightness, and would be learned slowly unless stretched.
         features = [4 * level - 1.6, 12 * (rough - level), *[coords, 3 * coords**2 - 1] * self.coordinates]
@@ -119,11 +127,17 @@ def _greens_averaged(raw: Tensor) -> Tensor:
 
 
 class Ispw(IspModel):
-    """Reads `raw` (N×4×h×w) and `coords` (N×2×h×w). Its phases are "colour", "isp" and "joint"."""
+    """Its phases are "colour", "isp" and "joint".
+
+    Reads `raw` (N×4×h×w) and `coords` (N×2×h×w); learns from what `AlignedLoss` reads and from `jitter`
+    (N×4 random numbers from −1 to 1).
+    """
 
     def __init__(self, settings: IspwSettings) -> None:
         super().__init__()
         self.settings = s = settings
+        if s.isp_blocks == s.noise_blocks == 1:
+            self.overlap = 32  # and so smaller tiles, whose features stay in the processor's cache
         extra = 2 * s.coordinates
         self.isp = IspNet(s.isp_width, s.isp_blocks, s.shortcuts)
         self.noise = self.predictor = self.pointwise = None
@@ -164,7 +178,7 @@ class Ispw(IspModel):
         if s.mapping == "none":
             return {"prediction": s.prediction_loss(self(batch), batch, flow)}
         if phase == "isp" and s.jitter:
-            batch = batch | {"target": jitter_colours(batch["target"], s.jitter)}
+            batch = batch | {"target": jitter_colours(batch["target"], s.jitter * batch["jitter"])}
         colour, mask = s.colour_target(batch)
 
         if phase != "isp":
@@ -218,7 +232,7 @@ class Ispw(IspModel):
     def _source(self, batch: Batch, peaks: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """x′ and x̃ of equation 2."""
         raw = _greens_averaged(batch["raw"]) if self.settings.shortcuts else batch["raw"]
-        rough = processed_raw(raw, peaks) if self.settings.processed_raw else raw[:, _RGB]
+        rough = processed_raw(raw, peaks) if self.settings.processed_raw else _rgb(raw)
         return rough, rough if self.noise is None else rough - self.noise(self._placed(rough, batch))
 
     def _condition(self, source: Tensor, colour: Tensor, mask: Tensor | None = None) -> Tensor:

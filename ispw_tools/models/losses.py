@@ -37,13 +37,13 @@ class AlignedLoss:
     """The ISPW paper's masked aligned L1 (section 3.4), with the settings of its Tables 2 and 6.
 
     A batch holds `target` and `mask` at full size and, unless `align` is "none", `flow` and
-    `consistent` at the packed size: the flow from the RAW and its forward-backward check.
+    `consistent` at the packed size: the flow from the RAW, and where it can be trusted.
     """
 
     align: Literal["none", "raw", "prediction", "target"] = "prediction"
     """What stays still: the target is warped onto the RAW or the prediction, or the prediction onto it."""
     mask: bool = True
-    """Leave out pixels that fail the forward-backward check."""
+    """Leave out pixels that are not `consistent`."""
 
     def colour_target(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The half-size target in the RAW's geometry, and where it can be trusted."""
@@ -70,14 +70,12 @@ class AlignedLoss:
         return masked_l1(prediction, target, mask * trusted)
 
 
-def jitter_colours(srgb: Tensor, amount: float) -> Tensor:
-    """Change each picture's brightness, contrast, saturation and hue by up to ±`amount`.
+def jitter_colours(srgb: Tensor, changes: Tensor) -> Tensor:
+    """Change each picture's brightness, contrast, saturation and hue by its row of N×4 `changes`.
 
-    The first three are factors about 1. Hue is a share of a full turn about the grey axis.
+    The first three are added to factors of 1. Hue is a share of a full turn about the grey axis.
     """
-    brightness, contrast, saturation, hue = amount * (
-        2 * torch.rand(4, len(srgb), 1, 1, 1, device=srgb.device) - 1
-    )
+    brightness, contrast, saturation, hue = changes.T[..., None, None, None]
     srgb = srgb * (1 + brightness)
     srgb = srgb + contrast * (srgb - grey(srgb).mean((2, 3), keepdim=True))
     srgb = srgb + saturation * (srgb - grey(srgb))

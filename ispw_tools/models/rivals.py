@@ -66,17 +66,20 @@ class LiteIsp(_OneStep):
 class Haar(nn.Module):
     """The orthonormal 2×2 Haar transform, each channel's four bands side by side, or its inverse."""
 
+    matrix: Tensor
+
     def __init__(self, inverse: bool = False) -> None:
         super().__init__()
         self.inverse = inverse
+        # Symmetric and orthogonal, so it is its own inverse.
+        matrix = torch.tensor([[1, 1, 1, 1], [1, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]]) / 2
+        self.register_buffer("matrix", matrix, persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         cells = features if self.inverse else F.pixel_unshuffle(features, 2)
-        a, b, c, d = (cells / 2).unflatten(1, (-1, 4)).unbind(2)
-        # The matrix is symmetric and orthogonal, so it is its own inverse.
-        top, bottom, top_step, bottom_step = a + b, c + d, a - b, c - d
-        bands = torch.stack([top + bottom, top - bottom, top_step + bottom_step, top_step - bottom_step], 2)
-        return F.pixel_shuffle(bands.flatten(1, 2), 2) if self.inverse else bands.flatten(1, 2)
+        pixels = cells.permute(0, 2, 3, 1)
+        bands = (pixels.reshape(-1, 4) @ self.matrix).view(pixels.shape).permute(0, 3, 1, 2)
+        return F.pixel_shuffle(bands, 2) if self.inverse else bands
 
 
 class _Residual(nn.Sequential):

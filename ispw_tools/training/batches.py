@@ -1,40 +1,37 @@
 """Batches of random windows, with flips and optical flow. Each depends on the seed and its step alone."""
 
-import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from ispw_tools.align.pairs import align_pair, pair_flow
 from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.isp.mosaic import pack, unpack
 from ispw_tools.models.base import Batch
 from ispw_tools.training.crops import CropDataset
+from ispw_tools.training.flow import raw_flow
 from ispw_tools.training.frames import NightDataset
-from ispw_tools.training.inputs import shrunk
-from ispw_tools.training.machine import Machine
+from ispw_tools.training.machine import Machine, one_ahead
 from ispw_tools.training.recipes import Design
 from ispw_tools.training.samples import Arrays, Samples
 
 
-def flow_between(reference: Tensor, other: Tensor) -> Tensor:
-    """DIS flow for a batch, as the models' losses take it."""
-    greys = torch.stack([reference.mean(1), other.mean(1)]).float().cpu().numpy()
-    flows = np.stack(list(_flow_threads().map(pair_flow, *greys)))
-    return torch.from_numpy(flows).to(reference.device).permute(0, 3, 1, 2)
+@dataclass(frozen=True)
+class Turn:
+    """One of the eight flips and quarter turns, on an array's last two axes."""
 
+    flip_x: bool
+    flip_y: bool
+    swap: bool
 
-@cache
-def _flow_threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+    def __call__(self, array: NDArray) -> NDArray:
+        array = array[..., :: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]
+        return np.ascontiguousarray(array.swapaxes(-1, -2) if self.swap else array)
 
 
 @dataclass(frozen=True)
@@ -51,8 +48,12 @@ class Batches(Dataset[Batch | IspwError]):
     rank: int = 0
     processes: int = 1
 
-    def load(self, steps: range, machine: Machine) -> Iterator[Batch]:
-        """These steps' batches in order, made ahead by the machine's loader processes if it has any."""
+    def load(self, steps: range, machine: Machine) -> Generator[Batch]:
+        """These steps' batches in order, made ahead by the machine's loader processes or its lanes."""
+        if machine.lanes > 1 and not machine.jobs:
+            with machine.side_by_side() as each:
+                yield from map(_stacked, one_ahead(each(self._draw, self._places(step)) for step in steps))
+            return
         for batch in DataLoader(
             self,
             batch_size=None,
@@ -67,15 +68,14 @@ class Batches(Dataset[Batch | IspwError]):
             yield batch
 
     def __getitem__(self, step: int) -> Batch | IspwError:
-        size = self.design.recipe.batch_of(self.phase)
         try:
-            drawn = [
-                self._draw(place)
-                for place in range(step * size, (step + 1) * size)[self.rank :: self.processes]
-            ]
+            return _stacked(map(self._draw, self._places(step)))
         except IspwError as error:
             return error
-        return {name: torch.from_numpy(np.stack([one[name] for one in drawn])) for name in drawn[0]}
+
+    def _places(self, step: int) -> range:
+        size = self.design.recipe.batch_of(self.phase)
+        return range(step * size, (step + 1) * size)[self.rank :: self.processes]
 
     def _draw(self, place: int) -> Arrays:
         """The sample at this place in the phase's endless run of shuffled epochs."""
@@ -89,7 +89,7 @@ class Batches(Dataset[Batch | IspwError]):
         assert isinstance(self.samples, CropDataset)
         return self._crop(self.samples, index, turn, rng)
 
-    def _crop(self, crops: CropDataset, index: int, turn: "Turn", rng: np.random.Generator) -> Arrays:
+    def _crop(self, crops: CropDataset, index: int, turn: Turn, rng: np.random.Generator) -> Arrays:
         side = self.design.recipe.window
         spare = 2 * (self.design.recipe.flips == "mosaic")
         x, y = self._corner(index, side + spare, rng)
@@ -111,9 +111,9 @@ class Batches(Dataset[Batch | IspwError]):
             arrays = {name: turn(array) for name, array in arrays.items()}
         if self.design.network.align != "none":
             arrays |= raw_flow(arrays["raw"], arrays["target"])
-        return arrays
+        return arrays | {"jitter": rng.uniform(-1, 1, 4).astype(np.float32)}
 
-    def _night(self, frames: NightDataset, index: int, turn: "Turn", rng: np.random.Generator) -> Arrays:
+    def _night(self, frames: NightDataset, index: int, turn: Turn, rng: np.random.Generator) -> Arrays:
         recipe = self.design.recipe
         arrays = frames.reduced(index, recipe.overview)
         overview = arrays["raw"]
@@ -138,25 +138,9 @@ class Batches(Dataset[Batch | IspwError]):
         return int(rng.integers(width - side + 1)), int(rng.integers(height - side + 1))
 
 
-@dataclass(frozen=True)
-class Turn:
-    """One of the eight flips and quarter turns, on an array's last two axes."""
-
-    flip_x: bool
-    flip_y: bool
-    swap: bool
-
-    def __call__(self, array: NDArray) -> NDArray:
-        array = array[..., :: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]
-        return np.ascontiguousarray(array.swapaxes(-1, -2) if self.swap else array)
-
-
-def raw_flow(raw: NDArray, target: NDArray) -> Arrays:
-    """`flow` from the RAW to the half-size target, and where it is `consistent` (equation 5)."""
-    # The grey of all four sites. That of x′, with its one green, would lie off the cell's centre.
-    grey = np.maximum(raw.mean(0), 0) ** (1 / 2.2)
-    found = align_pair(grey, shrunk(target.mean(0, keepdims=True), raw.shape[:0:-1])[0])
-    return {"flow": found.flow_xy.transpose(2, 0, 1), "consistent": found.valid[None].astype(np.float32)}
+def _stacked(samples: Iterable[Arrays]) -> Batch:
+    drawn = list(samples)
+    return {name: torch.from_numpy(np.stack([one[name] for one in drawn])) for name in drawn[0]}
 
 
 def _start_loader(worker: int) -> None:

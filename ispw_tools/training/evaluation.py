@@ -1,6 +1,7 @@
 """A run's scores on a few samples, with pictures."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -33,7 +34,8 @@ def evaluate(run: Run, samples: Samples) -> tuple[dict[str, float], list[Example
     Night frames are scored small, and large crops by their middle. `benchmark` gives the full scores.
     """
     scored = np.unique(np.linspace(0, len(samples) - 1, _SCORED).round().astype(int)).tolist()
-    examples = [_example(run, samples, index) for index in scored]
+    with run.machine.side_by_side() as each:
+        examples = list(each(partial(_example, run, samples), scored))
     found = {name: [one.scores[name] for one in examples if name in one.scores] for name in SCORE_NAMES}
     means = {name: float(np.mean(values)) for name, values in found.items() if values}
     return means, examples[:: -(-len(examples) // _SHOWN)]

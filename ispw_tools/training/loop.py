@@ -4,9 +4,9 @@ import math
 import shutil
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from torch import Tensor
 from torch import distributed as dist
 
 from ispw_tools.errors import IspwError
+from ispw_tools.models.base import Batch
+from ispw_tools.models.rivals import UserModel
 from ispw_tools.progress import progress_bar
 from ispw_tools.training.batches import Batches
 from ispw_tools.training.cache import PictureCache
@@ -134,6 +136,9 @@ class _Training:
 
     def __post_init__(self) -> None:
         self.total: int = sum(self.description["plan"].values())
+        self.point_every = _CHECK_STEPS * math.ceil(self.total / _CURVE_POINTS / _CHECK_STEPS)
+        between_scores = max(self.total / _VALIDATIONS, _LEAST_VALIDATION_STEPS)
+        self.score_every = self.point_every * math.ceil(between_scores / self.point_every)
         self.saved_at = time.monotonic()
         self.sums: dict[str, Tensor] = {}
         self.summed = 0
@@ -152,36 +157,44 @@ class _Training:
                 first += steps
 
     def _phase(self, phase: str, first: int, steps: int) -> None:
-        run, history, seed = self.run, self.run.history, self.description["seed"]
-        recipe, machine, start = run.design.recipe, run.machine, run.history.step - first
+        run, start = self.run, self.run.history.step - first
         self.bar.set_description(f"Training, {phase} phase", refresh=False)
-        stepper = Stepper(run.model.train(), phase, machine, recipe.beta2, self.processes)
-        if start:
-            stepper.restore(read_tensors(run.path, "optimiser")[0])
-        if phase not in history.trained:
-            history.trained.append(phase)
-        batches = Batches(self.samples, run.design, phase, seed, self.rank, self.processes)
-        point_every = _CHECK_STEPS * math.ceil(self.total / _CURVE_POINTS / _CHECK_STEPS)
-        score_every = point_every * math.ceil(
-            max(self.total / _VALIDATIONS, _LEAST_VALIDATION_STEPS) / point_every
+        if phase not in run.history.trained:
+            run.history.trained.append(phase)
+        # A user's network may have batch statistics or dropout, and torchrun follows one backward pass.
+        undivided = isinstance(run.model, UserModel) or self.processes > 1
+        machine = replace(run.machine, lanes=1) if undivided else run.machine
+        batches = Batches(
+            self.samples, run.design, phase, self.description["seed"], self.rank, self.processes
         )
-        for step, batch in enumerate(batches.load(range(start, steps), machine), start):
-            if step == start:
-                stepper.check_memory(batch)
-            torch.manual_seed(
-                int(np.random.SeedSequence([seed, history.step, self.rank]).generate_state(1)[0])
-            )
-            for name, term in stepper.step(batch, recipe.rate_at(phase, step, steps)).items():
-                self.sums[name] = self.sums.get(name, 0) + term
-            self.summed += 1
-            history.step += 1
-            self.bar.update()
-            last = step + 1 == steps
-            if last or history.step % _CHECK_STEPS == 0:
-                self._check(phase, record=last or history.step % point_every == 0)
-                if self.rank == 0:
-                    self._keep(phase, stepper, score=last or history.step % score_every == 0)
-        stepper.close()
+        with (
+            closing(
+                Stepper(run.model.train(), phase, machine, run.design.recipe.beta2, self.processes)
+            ) as stepper,
+            closing(batches.load(range(start, steps), machine)) as loaded,
+        ):
+            if start:
+                stepper.restore(read_tensors(run.path, "optimiser")[0])
+            for step, batch in enumerate(loaded, start):
+                if step == start:
+                    stepper.check_memory(batch)
+                self._step(stepper, batch, run.design.recipe.rate_at(phase, step, steps))
+                last, done = step + 1 == steps, run.history.step
+                if last or done % _CHECK_STEPS == 0:
+                    self._check(phase, record=last or done % self.point_every == 0)
+                    if self.rank == 0:
+                        self._keep(phase, stepper, score=last or done % self.score_every == 0)
+
+    def _step(self, stepper: Stepper, batch: Batch, rate: float) -> None:
+        history = self.run.history
+        # For a user's dropout, which must draw the same after a resume.
+        seeds = np.random.SeedSequence([self.description["seed"], history.step, self.rank])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        for name, term in stepper.step(batch, rate).items():
+            self.sums[name] = self.sums.get(name, 0) + term
+        self.summed += 1
+        history.step += 1
+        self.bar.update()
 
     def _check(self, phase: str, record: bool) -> None:
         """Look at the mean losses since the last point of the curves, and perhaps make them the next."""

@@ -1,12 +1,11 @@
 """The models that `train` knows, their recipes at each size, and the settings that change them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from difflib import get_close_matches
 from pkgutil import resolve_name
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 from torch import nn
 
 from ispw_tools.dataset.folder import Kind
@@ -16,23 +15,24 @@ from ispw_tools.models.cbunet import Cbunet, CbunetSettings
 from ispw_tools.models.ispw import Ispw, IspwSettings
 from ispw_tools.models.losses import AlignedLoss
 from ispw_tools.models.rivals import LiteIsp, LiteIspSettings, UserModel
+from ispw_tools.training.settings import checked
 
 
 @dataclass(frozen=True)
 class Recipe:
     """How a model is trained. The defaults are the ISPW paper's; docs/training.md explains each."""
 
-    phases: dict[str, NonNegativeInt]
+    phases: dict[str, int]
     unit: Literal["epochs", "steps"] = "epochs"
-    batch: PositiveInt = 16
-    joint_batch: PositiveInt = 8
-    window: Annotated[int, Field(ge=16, multiple_of=2)] = 160
-    overview: Annotated[int, Field(ge=16)] = 384
-    rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2e-4
-    joint_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2e-5
-    beta2: Annotated[float, Field(ge=0, lt=1)] = 0.99
+    batch: int = 16
+    joint_batch: int = 8
+    window: int = 160
+    overview: int = 384
+    rate: float = 2e-4
+    joint_rate: float = 2e-5
+    beta2: float = 0.99
     halvings: tuple[float, ...] = (0.5, 0.75, 0.9, 0.95)
-    warmup: NonNegativeInt = 0
+    warmup: int = 0
     flips: Literal["mosaic", "planes", "none"] = "mosaic"
     shading: bool = False
     as_shot: bool = False
@@ -154,30 +154,16 @@ def design_of(model: str, size: str = "tiny", settings: Mapping[str, object] | N
             known = get_close_matches(name, values) or list(values)
             raise UsageError(f"{model} has no setting {name}. Try {', '.join(known)}.")
         values[name] = value
-    values["phases"] = {phase: values[f"phases.{phase}"] for phase in recipe.phases}
-    if isinstance(values["halvings"], str):
-        values["halvings"] = values["halvings"].replace(",", " ").split()
-    try:
-        network = TypeAdapter(type(network)).validate_python(values)
-        recipe = TypeAdapter(Recipe).validate_python(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        setting = f"{'.'.join(map(str, fault['loc']))}={fault['input']}: " if fault["loc"] else ""
-        raise UsageError(f"Cannot use the setting {setting}{fault['msg'].lower()}.") from None
-    _check_network(network)
+    phases = {phase: checked(f"phases.{phase}", values[f"phases.{phase}"], int) for phase in recipe.phases}
+    network, recipe = _changed(network, values), replace(_changed(recipe, values), phases=phases)
+    if isinstance(network, IspwSettings) and network.colour_width % network.heads:
+        raise UsageError(f"Cannot use the setting heads={network.heads}: it must divide colour_width.")
     return Design(model, size, network, recipe)
 
 
-def _check_network(network: Any) -> None:
-    for name, value in asdict(network).items():
-        least = 2 if name.endswith("width") else 1
-        if type(value) is int and value < least:
-            raise UsageError(f"Cannot use the setting {name}={value}: it must be at least {least}.")
-    if isinstance(network, IspwSettings):
-        if network.colour_width % network.heads:
-            raise UsageError(f"Cannot use the setting heads={network.heads}: it must divide colour_width.")
-        if not 0 <= network.jitter <= 0.5:
-            raise UsageError(f"Cannot use the setting jitter={network.jitter}: it must be from 0 to 0.5.")
+def _changed(record: Any, values: dict[str, Any]) -> Any:
+    kinds = {field.name: field.type for field in fields(record) if field.name in values}
+    return replace(record, **{name: checked(name, values[name], kind) for name, kind in kinds.items()})
 
 
 def _user_network(name: str) -> nn.Module:

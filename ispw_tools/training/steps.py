@@ -1,14 +1,15 @@
 """One phase's optimisation steps, on one process or many."""
 
+from contextlib import ExitStack
+
 import psutil
 import torch
 from torch import Tensor, nn
-from torch._dynamo.exc import ShortenTraceback
 from torch.nn.parallel import DistributedDataParallel
 
 from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.models.base import Batch, IspModel
-from ispw_tools.training.batches import flow_between
+from ispw_tools.training.flow import flow_between
 from ispw_tools.training.machine import Machine
 
 MEMORY_REMEDY = "Use --size tiny, or a smaller --set batch=N or --set window=N."
@@ -26,7 +27,7 @@ class _Objective(nn.Module):
 
 
 class Stepper:
-    """Trains the parts of a model, already on its machine, that learn in one phase."""
+    """Trains the parts of a model, already on its machine, that learn in one phase. Close it after."""
 
     def __init__(
         self, model: IspModel, phase: str, machine: Machine, beta2: float, processes: int = 1
@@ -36,9 +37,11 @@ class Stepper:
         learning = {weight for part in parts for weight in part.parameters() if weight.requires_grad}
         if not learning:
             raise UsageError("The model has no weights that can learn. Name a network that has.")
-        self._frozen = [one for one in model.parameters() if one.requires_grad and one not in learning]
-        for weight in self._frozen:
-            weight.requires_grad_(False)
+        self._undo = ExitStack()
+        for weight in model.parameters():
+            if weight.requires_grad and weight not in learning:
+                weight.requires_grad_(False)
+                self._undo.callback(weight.requires_grad_, True)
         self.weights = {name: weight for name, weight in model.named_parameters() if weight in learning}
         self.optimiser = torch.optim.Adam(self.weights.values(), betas=(0.9, beta2), fused=True)
         self.scaler = torch.GradScaler(machine.device.type, enabled=machine.half == torch.float16)
@@ -51,28 +54,37 @@ class Stepper:
             self._objective = DistributedDataParallel(  # type: ignore[assignment]
                 self._local, broadcast_buffers=False, static_graph=True
             )
+        self._each = self._undo.enter_context(machine.side_by_side())
 
     def step(self, batch: Batch, rate: float) -> dict[str, Tensor]:
         """Learn from a batch. The losses stay on the device, so that the GPU need not be waited for."""
         self.optimiser.param_groups[0]["lr"] = rate
+        size = len(batch["raw"])
+        lanes = min(self.machine.lanes, size)
+        parts = [{name: value[lane::lanes] for name, value in batch.items()} for lane in range(lanes)]
         try:
-            with self.machine.autocast():
-                terms = self._objective(self.machine.moved(batch))
-        except ShortenTraceback as error:  # the base of the compilers' own errors
+            found = list(self._each(self._add_gradients, parts, [len(part["raw"]) / size for part in parts]))
+        except torch._dynamo.exc.ShortenTraceback as error:  # the base of the compilers' own errors
             cause = str(error).partition("\n")[0]
             raise IspwError(
                 f"torch.compile failed ({cause}). Add --no-compile to train without it."
             ) from None
-        self.scaler.scale(torch.stack([term.float() for term in terms.values()]).sum()).backward()
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()
-        return {name: term.detach().float() for name, term in terms.items()}
+        return {name: torch.stack([terms[name] for terms in found]).sum() for name in found[0]}
+
+    def _add_gradients(self, part: Batch, share: float) -> dict[str, Tensor]:
+        """Add those of this share of a batch to the weights, and give its share of each loss."""
+        with self.machine.autocast():
+            terms = self._objective(self.machine.moved(part))
+        losses = share * torch.stack([term.float() for term in terms.values()])
+        self.scaler.scale(losses.sum()).backward()
+        return dict(zip(terms, losses.detach(), strict=True))
 
     def close(self) -> None:
-        """Thaw the parts that this phase froze."""
-        for weight in self._frozen:
-            weight.requires_grad_(True)
+        """Thaw the parts that this phase froze, and end its threads."""
+        self._undo.close()
 
     def state(self) -> dict[str, Tensor]:
         """Adam's moments and counts, by weight."""

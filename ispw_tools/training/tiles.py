@@ -5,9 +5,11 @@ survey of a small copy. So do the results of its global pooling layers, which ea
 is left, the effect of a tile's own border, is cut off and blended away.
 """
 
-from collections import defaultdict
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -17,17 +19,20 @@ from torch import Tensor, nn
 
 from ispw_tools.models.base import Batch, IspModel
 from ispw_tools.training.inputs import Floats, coordinates, shrunk
-from ispw_tools.training.machine import Machine
+from ispw_tools.training.machine import Machine, one_ahead
 
-TILE = 384
-"""The step between tiles in input pixels. A multiple of 32 keeps every network's pooling grids in step."""
-_OVERLAP = 64
+_Span = tuple[int, int]
+_OVERLAPS_A_TILE = 6
+_POOLING = (nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d)
 
 
 def render_bands(
-    model: IspModel, frame: Batch, machine: Machine, overview_side: int, tile: int = TILE
+    model: IspModel, frame: Batch, machine: Machine, overview_side: int, tile: int | None = None
 ) -> Iterator[Floats]:
-    """The model's picture of a batch of one, as (rows, width, 3) bands from the top, clipped to 0..1."""
+    """The model's picture of a batch of one, as (rows, width, 3) bands from the top, clipped to 0..1.
+
+    `tile` is the step between tiles in input pixels. A multiple of 32 keeps every pooling grid in step.
+    """
     height, width = frame["raw"].shape[2:]
     pictures: Batch = {name: frame[name] for name in ("raw", "coords") if name in frame}
     shrink = max(height / overview_side, width / overview_side, 1)
@@ -36,27 +41,43 @@ def render_bands(
         name: torch.from_numpy(shrunk(one[0].numpy(), size))[None] for name, one in pictures.items()
     }
     overview = machine.moved(overview | {"place": _place((0, 0, *size), size)})
-    pooled: dict[nn.Module, list[Tensor]] = defaultdict(list)
+    pooled: dict[nn.Module, list[Tensor]] = {
+        layer: []
+        for layer in model.modules()
+        if isinstance(layer, _POOLING) and layer.output_size in (1, (1, 1))
+    }
     with torch.inference_mode(), machine.autocast():
         survey = model.survey(overview, shrink)
-        with _pooling(model, pooled, replay=False) as any_pooling:
-            if any_pooling:
+        if pooled:
+            with _pooling(pooled, replay=False):
                 model.render_tile(overview, survey)
 
-    zoom, carried = model.zoom, np.zeros((0, model.zoom * width, 3), np.float32)
-    for top, bottom in _spans(height, tile):
-        band = np.zeros((zoom * (bottom - top), zoom * width, 3), np.float32)
-        band[: len(carried)] = carried
-        for left, right in _spans(width, tile):
-            piece = {name: one[..., top:bottom, left:right] for name, one in pictures.items()}
-            piece["place"] = _place((left, top, right - left, bottom - top), (width, height))
-            with torch.inference_mode(), machine.autocast(), _pooling(model, pooled, replay=True):
-                srgb = model.render_tile(overview | machine.moved(piece), survey)
-            weights = np.outer(_ramps(top, bottom, height, zoom), _ramps(left, right, width, zoom))
-            band[:, zoom * left : zoom * right] += weights[..., None] * to_picture(srgb)
-        done = len(band) - zoom * _OVERLAP * (bottom < height)
-        carried = band[done:]
-        yield band[:done].clip(0, 1)
+    zoom, overlap = model.zoom, model.overlap
+    step = tile or _OVERLAPS_A_TILE * overlap
+    rows, columns = _spans(height, step, overlap), _spans(width, step, overlap)
+
+    def weighted_tile(row: _Span, column: _Span) -> Floats:
+        (top, bottom), (left, right) = row, column
+        piece = {name: one[..., top:bottom, left:right] for name, one in pictures.items()}
+        piece["place"] = _place((left, top, right - left, bottom - top), (width, height))
+        with torch.inference_mode(), machine.autocast(), _pooling(pooled, replay=True):
+            picture = to_picture(model.render_tile(overview | machine.moved(piece), survey))
+        picture *= _ramps(row, height, zoom, overlap)[:, None, None]
+        picture *= _ramps(column, width, zoom, overlap)[:, None].repeat(3, 1)
+        return picture
+
+    carried = np.zeros((0, zoom * width, 3), np.float32)
+    alone = len(rows) == len(columns) == 1
+    with (replace(machine, lanes=1) if alone else machine).side_by_side() as each:
+        started = one_ahead(each(partial(weighted_tile, row), columns) for row in rows)
+        for (top, bottom), tiles in zip(rows, started, strict=True):
+            band = np.zeros((zoom * (bottom - top), zoom * width, 3), np.float32)
+            band[: len(carried)] = carried
+            for (left, right), picture in zip(columns, tiles, strict=True):
+                band[:, zoom * left : zoom * right] += picture
+            done = len(band) - zoom * overlap * (bottom < height)
+            carried = band[done:]
+            yield band[:done].clip(0, 1)
 
 
 def to_picture(srgb: Tensor) -> Floats:
@@ -72,15 +93,16 @@ def _place(box: tuple[int, int, int, int], size: tuple[int, int]) -> Tensor:
     return torch.from_numpy(coordinates(box, size, step=1))[None]
 
 
-def _spans(length: int, tile: int) -> list[tuple[int, int]]:
+def _spans(length: int, step: int, overlap: int) -> list[_Span]:
     return [
-        (start, min(start + tile + _OVERLAP, length)) for start in range(0, max(length - _OVERLAP, 1), tile)
+        (start, min(start + step + overlap, length)) for start in range(0, max(length - overlap, 1), step)
     ]
 
 
-def _ramps(start: int, stop: int, length: int, zoom: int) -> Floats:
+def _ramps(span: _Span, length: int, zoom: int, overlap: int) -> Floats:
     """A tile's weights along one axis. With its neighbours' they sum to 1; its outer pixels get none."""
-    rise = np.clip(2 * (np.arange(zoom * _OVERLAP) + 0.5) / (zoom * _OVERLAP) - 0.5, 0, 1)
+    start, stop = span
+    rise = np.clip(2 * (np.arange(zoom * overlap) + 0.5) / (zoom * overlap) - 0.5, 0, 1)
     weights = np.ones(zoom * (stop - start), np.float32)
     if start > 0:
         weights[: len(rise)] *= rise
@@ -90,19 +112,19 @@ def _ramps(start: int, stop: int, length: int, zoom: int) -> Floats:
 
 
 @contextmanager
-def _pooling(model: IspModel, pooled: dict[nn.Module, list[Tensor]], replay: bool) -> Iterator[bool]:
-    """Record, or replay, what each global pooling layer gives. Yields whether the model has any."""
-    recorded = {layer: cycle(results) for layer, results in pooled.items()}
+def _pooling(pooled: dict[nn.Module, list[Tensor]], replay: bool) -> Iterator[None]:
+    """Record, or replay, what these layers give in this thread. Others may be rendering with them too."""
+    owner, recorded = threading.get_ident(), {layer: cycle(results) for layer, results in pooled.items()}
 
     def hook(layer: nn.Module, inputs: object, result: Tensor) -> Tensor:
+        if threading.get_ident() != owner:
+            return result
         if replay:
             return next(recorded[layer])
         pooled[layer].append(result)
         return result
 
-    kinds = (nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d)
-    layers = [one for one in model.modules() if isinstance(one, kinds) and one.output_size in (1, (1, 1))]
     with ExitStack() as hooks:
-        for layer in layers:
+        for layer in pooled:
             hooks.enter_context(layer.register_forward_hook(hook))
-        yield bool(layers)
+        yield

@@ -94,10 +94,11 @@ def test_the_histogram_loss_ignores_position_and_pulls_towards_the_targets_level
 
 def test_jitter_keeps_grey_grey_and_within_its_range_and_turns_hues():
     torch.manual_seed(0)
-    greys = jitter_colours(torch.full((200, 3, 2, 2), 0.5), 0.2)
+    changes = 0.4 * torch.rand(200, 4) - 0.2
+    greys = jitter_colours(torch.full((200, 3, 2, 2), 0.5), changes)
     assert greys.std(1).max() < 1e-6
     assert 0.4 <= greys.min() < 0.41 and 0.59 < greys.max() <= 0.6
-    reds = jitter_colours(torch.tensor([0.6, 0.3, 0.3]).reshape(1, 3, 1, 1).expand(200, 3, 1, 1), 0.2)
+    reds = jitter_colours(torch.tensor([0.6, 0.3, 0.3]).reshape(1, 3, 1, 1).expand(200, 3, 1, 1), changes)
     red, green, blue = reds[..., 0, 0].T
     hues_deg = torch.atan2(3**0.5 * (green - blue), 2 * red - green - blue).rad2deg()
     assert 68 < hues_deg.abs().max() <= 72.1

@@ -13,6 +13,14 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
+@pytest.fixture
+def two_threads():
+    """And so two lanes."""
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)
+
+
 @pytest.fixture(scope="session")
 def crops(tmp_path_factory):
     return crop_dataset(tmp_path_factory.mktemp("crops"))

@@ -16,9 +16,11 @@ from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.mosaic import normalise, pack, sites_yx
 from ispw_tools.isp.shading import GainMap, Shading
 from ispw_tools.training import samples
-from ispw_tools.training.batches import Batches, raw_flow
+from ispw_tools.training.batches import Batches
 from ispw_tools.training.crops import CropDataset
+from ispw_tools.training.flow import raw_flow
 from ispw_tools.training.frames import NightDataset
+from ispw_tools.training.inputs import shrunk
 from ispw_tools.training.recipes import design_of
 from tests.training.made import (
     BLACK_DN,
@@ -63,6 +65,23 @@ def test_spawned_workers_serve_the_same_samples_and_share_their_decoding(crops, 
     monkeypatch.setattr(samples, "read_picture", None)
     for batch in (spawned, *DataLoader(dataset, 6), *DataLoader(dataset, 6)):
         assert all(torch.equal(batch[name], plain[name]) for name in ("raw", "target", "mask", "coords"))
+
+
+def test_a_batch_read_on_threads_is_in_the_order_asked_for(crops, two_threads):
+    (batch,) = DataLoader(CropDataset(crops, None), batch_sampler=[[4, 0, 5, 0, 2]])
+    assert batch["metadata"]["crop_id"] == ["c4", "c0", "c5", "c0", "c2"]
+    assert torch.equal(batch["target"][2], CropDataset(crops, "test", cache=False)[0]["target"])
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 10, 64, 1000])
+def test_a_cache_that_was_cut_short_is_written_again(crops, tmp_path, kept_bytes):
+    dataset = CropDataset(crops, cache=str(tmp_path))
+    first = dataset[0]
+    whole = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    for file, content in whole.items():
+        file.write_bytes(content[:kept_bytes])
+    assert all(torch.equal(dataset[0][name], first[name]) for name in ("raw", "target"))
+    assert [file.read_bytes() == content for file, content in whole.items()] == [True, True]
 
 
 def test_the_cache_follows_a_changed_file_and_ends_with_its_dataset(tmp_path):
@@ -125,6 +144,10 @@ def test_a_night_frame_is_upright_on_its_target_and_windows_equal_it(tmp_path, o
     expected = 0.3 * sample["target"] ** 2.2 * sample["illuminant"][:, None, None]
     assert (sample["raw"] - expected).abs().median() < 5e-4
 
+    for name, small in frames.reduced(0, 13).items():
+        if small.ndim == 3:
+            np.testing.assert_allclose(small, shrunk(sample[name].numpy(), (13, 13)), atol=0.51 / 255)
+
     @given(st.integers(0, 22), st.integers(0, 22))
     def check(x, y):
         window = frames.window(0, (x, y, 17, 16))
@@ -158,7 +181,7 @@ def test_processes_share_out_the_batch_that_one_would_draw(crops):
     assert torch.equal(drawn()[1::2], drawn(1, 2))
 
 
-def test_the_flow_finds_a_shift_and_its_mask_drops_most_of_a_planted_occlusion():
+def test_the_flow_finds_a_shift_and_its_mask_drops_a_planted_occlusion():
     kept = []
     for seed in range(8):
         rng = np.random.default_rng(seed)
@@ -170,5 +193,14 @@ def test_the_flow_finds_a_shift_and_its_mask_drops_most_of_a_planted_occlusion()
         assert np.median(found["flow"][:, 5:25], (1, 2)) == pytest.approx((2, -1), abs=0.15)
         assert found["consistent"][0, 5:25, 5:-5].mean() > 0.95
         kept.append(found["consistent"][0, 40:80, 38:78].mean())
-    # Not all of it: over unrelated content, two smooth flows often agree by chance.
-    assert np.mean(kept) < 0.5
+    assert np.mean(kept) < 0.03
+
+
+@pytest.mark.parametrize(("noise", "contrast"), [(0.03, 1), (0, 0.5), (0, 4)])
+def test_the_mask_keeps_a_noisy_raw_and_a_flat_or_clipped_target(noise, contrast):
+    rng = np.random.default_rng(0)
+    srgb = scene(rng, 160, 160)
+    raw = normalise(pack(mosaic_of(srgb**2.2 * NEUTRAL), "RGGB"), BLACK_DN, WHITE_DN)
+    raw += rng.normal(0, noise, raw.shape).astype(np.float32)
+    target = (contrast * (srgb - 0.5) + 0.5).clip(0, 1)
+    assert raw_flow(raw, target.transpose(2, 0, 1))["consistent"].mean() > 0.95

@@ -17,9 +17,10 @@ from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.isp.colour import gray_world
 from ispw_tools.metrics import angular_error, psnr
 from ispw_tools.training import loop, steps
-from ispw_tools.training.batches import Batches, flow_between
+from ispw_tools.training.batches import Batches
 from ispw_tools.training.checkpoints import read_tensors
 from ispw_tools.training.crops import CropDataset
+from ispw_tools.training.flow import flow_between
 from ispw_tools.training.frames import NightDataset
 from ispw_tools.training.loop import train
 from ispw_tools.training.recipes import Recipe, design_of
@@ -128,7 +129,7 @@ def test_cbunet_learns_illuminants_better_than_gray_world_and_starts_another_run
     assert second.history.trained == ["illuminant", "brightness"]
 
 
-def test_a_killed_run_resumes_to_the_very_same_weights(crops, tmp_path, monkeypatch):
+def test_a_killed_run_resumes_to_the_very_same_weights(crops, tmp_path, monkeypatch, two_threads):
     options = {
         "settings": QUICK | {"phases.colour": 3, "phases.isp": 12, "phases.joint": 2},
         "progress": False,
@@ -146,7 +147,7 @@ def test_a_killed_run_resumes_to_the_very_same_weights(crops, tmp_path, monkeypa
     monkeypatch.setattr(steps.Stepper, "step", dying_step)
     with pytest.raises(KeyboardInterrupt):
         train(crops, tmp_path / "killed", **options)
-    assert load_run(tmp_path / "killed").history.step == 10
+    assert (load_run(tmp_path / "killed").history.step, torch.get_num_threads()) == (10, 2)
     for _ in range(2):
         resumed = train(crops, tmp_path / "killed", **options)
         assert len(taken) == 14 + 7
@@ -160,7 +161,7 @@ def test_a_killed_run_resumes_to_the_very_same_weights(crops, tmp_path, monkeypa
 
 
 def test_two_processes_under_torchrun_learn_what_one_does(crops, tmp_path):
-    settings = QUICK | {"align": "none", "jitter": 0, "phases.colour": 4, "phases.isp": 4, "phases.joint": 2}
+    settings = QUICK | {"align": "none", "phases.colour": 4, "phases.isp": 4, "phases.joint": 2}
     train(crops, tmp_path / "one", settings=settings, progress=False)
     train(crops, tmp_path / "other", settings=settings | {"batch": 1}, progress=False)
     command = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
@@ -173,11 +174,11 @@ def test_two_processes_under_torchrun_learn_what_one_does(crops, tmp_path):
     assert (two - one).abs().mean() < 0.02 * (other - one).abs().mean()
 
 
-def test_the_command_trains_and_reports_without_camera_libraries(tmp_path):
+def test_the_command_trains_and_reports_without_the_libraries_that_gpu_machines_lack(tmp_path):
     dataset = crop_dataset(tmp_path / "ds", ["train", "test"], side=40)
-    script = (
-        "import sys; sys.modules.update(rawpy=None, exifread=None); from ispw_tools.cli import main; main()"
-    )
+    absent = dict.fromkeys(["rawpy", "exifread", "simplejpeg", "loky", "fastapi", "tifffile"])
+    script = f"import sys; sys.modules.update({absent}); import ispw_tools.training.loop; "
+    script += "assert 'pydantic' not in sys.modules; from ispw_tools.cli import main; main()"
     arguments = ["train", dataset, "-o", tmp_path / "run&co", "--steps=2", "--model=liteispnet"]
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -193,6 +194,20 @@ def test_the_schedule_halves_as_published_and_epochs_become_steps(crops, tmp_pat
     assert rates == [1, 1, 0.5, 0.25, 0.125, 0.0625]
     run = train(crops, tmp_path, SMALL, "paper", settings={"phases.isp": 10, "window": 16}, progress=False)
     assert run.history.step == math.ceil(10 * 4 / 16)
+
+
+def test_settings_are_read_from_text_and_from_their_own_record():
+    texts = {
+        "mask": "False",
+        "halvings": "0.5, 0.8",
+        "joint_rate": "1e-3",
+        "phases.joint": "7",
+        "align": "target",
+    }
+    design = design_of("ispw", "paper", texts)
+    assert [design.settings[name] for name in texts] == [False, [0.5, 0.8], 0.001, 7, "target"]
+    assert design_of("ispw", "paper", json.loads(json.dumps(design.settings))) == design
+    assert design_of("cbunet", settings={"halvings": ""}).recipe.halvings == ()
 
 
 class Diverging(Small):
@@ -247,11 +262,16 @@ def test_a_batch_that_would_exhaust_main_memory_is_refused_first(crops, tmp_path
         (["--size=huge"], "tiny or paper"),
         (["--set=bach=2"], "no setting bach. Try batch"),
         (["--set=batch"], "has no value"),
-        (["--set=batch=0"], "batch=0: input should be greater than 0"),
+        (["--set=batch=0"], "batch=0: it must be a whole number, 1 or more"),
         (["--set=rate=nan"], "rate=nan"),
+        (["--set=window=33"], "an even number"),
+        (["--set=phases.isp=1.5"], "phases.isp=1.5: it must be a whole number"),
+        (["--set=mask=maybe"], "true or false"),
+        (["--set=halvings=half"], "such as 0.5,0.75"),
+        (["--set=jitter=0.6"], "from 0 to 0.5"),
         (["--set=isp_width=0"], "isp_width"),
         (["--set=heads=3"], "heads"),
-        (["--set=mapping=cubic"], "'affine'"),
+        (["--set=mapping=cubic"], "independent, affine"),
         (["--set=phases.colour=0", "--set=phases.isp=0"], "nothing to learn"),
         (["--device=cuda:99"], "no device cuda:99"),
         (["--init=nowhere"], "nowhere is not a run"),

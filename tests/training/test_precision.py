@@ -1,5 +1,6 @@
-"""Mixed precision against plain float32. `pytest tests/training -k cuda` runs the GPU's part."""
+"""Mixed precision and lanes against plain float32. `pytest tests/training -k cuda` runs the GPU's part."""
 
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +43,34 @@ def test_mixed_precision_gives_the_losses_of_float32(crops, night, model, device
             losses.append({name: term.item() for name, term in terms.items()})
             assert all(weight.isfinite().all() for weight in network.parameters())
         assert losses[1] == pytest.approx(losses[0], rel=0.05, abs=2e-3)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_two_lanes_find_the_gradients_of_one(crops, batch):
+    design, found = design_of("ispw", settings={"joint_batch": batch, "window": 32, "align": "none"}), []
+    batches = Batches(open_samples(design, crops, "train"), design, "joint", 0)
+    for machine in (Machine(torch.device("cpu"), lanes=lanes) for lanes in (1, 2)):
+        torch.manual_seed(0)
+        network = design.build()
+        machine.place(network)
+        with closing(Stepper(network, "joint", machine, 0.99)) as stepper:
+            losses = [stepper.step(one, 0) for one in batches.load(range(4, 6), machine)]
+        found.append(
+            (losses, {name: one for name, one in stepper.state().items() if name.endswith("exp_avg")})
+        )
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_step_leaves_no_tensor_on_the_cpu_and_reads_no_value_back(crops, night, model, monkeypatch):
+    """On the meta device either is an error. On a GPU the first is one too, and the second a wait."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # it knows no meta device
+    design = design_of(model, settings={"joint_batch": 1, "batch": 1, "window": 32, "overview": 16})
+    phase, machine, network = list(design.recipe.phases)[-1], Machine(torch.device("meta")), design.build()
+    batch = Batches(open_samples(design, night if model == "cbunet" else crops, "train"), design, phase, 0)[0]
+    machine.place(network)
+    sum(network.losses(machine.moved(batch), phase, None).values()).backward()
+    assert all(weight.grad.is_meta for weight in network.parameters())
 
 
 @needs_gpu

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from ispw_tools.camera.records import Raw, Tags
 from ispw_tools.cli import main
@@ -22,14 +23,14 @@ from ispw_tools.simulate.night import write_night_shoot
 from ispw_tools.training.frames import NightDataset
 from ispw_tools.training.inputs import coordinates, shrunk
 from ispw_tools.training.loop import train
-from ispw_tools.training.machine import choose_machine
+from ispw_tools.training.machine import Machine
 from ispw_tools.training.recipes import design_of
 from ispw_tools.training.runs import load_run
 from ispw_tools.training.serving import tone_with
 from ispw_tools.training.tiles import render_bands
 from tests.training.made import BLACK_DN, NEUTRAL, WHITE_DN, Small, mosaic_of, scene
 
-CPU = choose_machine("cpu")
+CPU = Machine(torch.device("cpu"), lanes=2)
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +97,12 @@ def test_no_piece_is_larger_than_a_tile_however_large_the_frame():
     model.net.register_forward_pre_hook(lambda _, inputs: sides.extend(inputs[0].shape[2:]))
     bands = list(render_bands(model, {"raw": torch.rand(1, 4, 1000, 1100)}, CPU, 256))
     assert (max(sides), [len(band) for band in bands]) == (448, [768, 768, 464])
+
+
+def test_a_flop_counter_sees_every_tile():
+    with FlopCounterMode(display=False) as counter:
+        list(render_bands(UserModel(AlignedLoss(), Small()), {"raw": torch.rand(1, 4, 16, 192)}, CPU, 64, 64))
+    assert counter.get_total_flops() == 2 * (4 * 16 * 9 + 16 * 12) * 16 * (2 * 128)
 
 
 @pytest.mark.parametrize(("cfa", "orientation"), [("RGGB", 1), ("GRBG", 6), ("GBRG", 3), ("BGGR", 8)])
