@@ -123,7 +123,8 @@ def read_tensors(path: Path, part: str) -> tuple[dict[str, Tensor], History]:
     try:
         with safe_open(path / WEIGHTS, "pt") as file:
             names = [name for name in file.keys() if name.startswith(f"{part}.")]  # noqa: SIM118
-            tensors = {name.removeprefix(f"{part}."): file.get_tensor(name) for name in names}
+            # Copies, or Adam would keep the file mapped, and Windows would not let a checkpoint replace it.
+            tensors = {name.removeprefix(f"{part}."): file.get_tensor(name).clone() for name in names}
             return tensors, History(**json.loads(file.metadata()["history"]))
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise IspwError(

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -83,7 +83,7 @@ def save_checkpoint(
 
 def load_checkpoint(path: Path, network: Denoiser, optimisers: Sequence[torch.optim.Optimizer]) -> int:
     """Restore the network and its optimisers; return the number of steps already made."""
-    tensors = load_file(path)
+    tensors = load(path.read_bytes())  # not mapped, so that Windows lets the next checkpoint replace it
     network.load_state_dict({name: tensors[f"network/{name}"] for name in network.state_dict()})
     for number, optimiser in enumerate(optimisers):
         saved = optimiser.state_dict()
