@@ -200,7 +200,7 @@ def examples():
             if example:
                 found.append(pytest.param(example, modules, id=f"{page.name}-{number}"))
     for words, command in commands():
-        text = re.split(r"Examples?:", f"{command.help}\n{command.epilog or ''}")[1].replace("\b", "")
+        text = re.split(r"Examples?:", command.help)[1]
         for number, line in enumerate(shell_lines(text), 1):
             if line not in typed:
                 found.append(pytest.param((line,), {}, id=f"{'-'.join(words)}--help-{number}"))

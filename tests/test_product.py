@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from collections import defaultdict
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -142,6 +143,24 @@ def test_help_lists_every_command_and_version_gives_the_version():
     assert listed[1:] == [name for names in STAGES.values() for name in names]  # after --version
     assert set(listed[1:]) == {words[0] for words, _ in commands()}
     assert CliRunner().invoke(app, "--version").output == f"ispw-tools {PROJECT['version']}\n"
+
+
+def test_every_command_has_an_example_that_can_be_copied_from_a_narrow_terminal():
+    for words, command in commands():
+        shown = CliRunner().invoke(app, [*words, "--help"], terminal_width=60).output
+        example = re.search(r"Examples?:\n +(ispw-tools .*)", command.help)
+        assert example and example[1] in shown, words
+
+
+def test_an_option_looks_the_same_in_every_command():
+    looks = defaultdict(set)
+    for words, _ in commands():
+        shown = CliRunner().invoke(app, [*words, "--help"]).output
+        for names, value in re.findall(r"^  (-\S+(?:, -\S+)?) ([^\s/]\S*)", shown, re.MULTILINE):
+            if "|" not in value:  # choices
+                looks[names].add(value)
+    assert looks.pop("-o, --out") == {"DS", "RUN", "DIR"} and "--out" not in looks
+    assert {name: values for name, values in looks.items() if len(values) > 1 or "<" in min(values)} == {}
 
 
 def test_output_is_utf8_whatever_the_systems_encoding(tmp_path):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ispw_tools.cli.options import DatasetArgument, Jobs, Json, Scheduler, say
+from ispw_tools.cli.options import DatasetArgument, Device, Jobs, Json, Scheduler, Whole, out_option, say
 
 app = typer.Typer()
 
@@ -22,8 +22,8 @@ def benchmark_command(
         list[str] | None, typer.Option(metavar="[NAME=]RUN", help="A run of train. May be repeated.")
     ] = None,
     baseline: Annotated[bool, typer.Option("--baseline", help="A classical render of the RAW.")] = False,
-    split: Annotated[str, typer.Option(help="The split to score.")] = "test",
-    whole: Annotated[bool, typer.Option("--whole", help="Score the frames of build-crops --whole.")] = False,
+    split: Annotated[str, typer.Option(metavar="SPLIT", help="The split to score.")] = "test",
+    whole: Whole = False,
     protocol: Annotated[
         Literal["ispw", "pynet", "liteispnet"], typer.Option(help="Whose conventions to score by.")
     ] = "ispw",
@@ -43,16 +43,13 @@ def benchmark_command(
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option("--out", "-o", metavar="DIR", help="For the files.  [default: in DS/benchmarks]"),
+        out_option("DIR", "For the files.  [default: in DS/benchmarks]"),
     ] = None,
     form: Annotated[
         Literal["text", "markdown", "latex"], typer.Option("--format", help="Of the printed tables.")
     ] = "text",
     as_json: Json = False,
-    device: Annotated[
-        str | None,
-        typer.Option(help="Where runs predict: cpu, cuda or cuda:N.  [default: a GPU if there is one]"),
-    ] = None,
+    device: Device = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -85,7 +82,7 @@ def benchmark_command(
     )
     tables = {"text": as_text, "markdown": as_markdown, "latex": as_latex}[form]
     printed = json.dumps(results.to_dict(), indent=2) if as_json else tables(results)
-    typer.echo(printed.encode())  # as UTF-8, since a Windows pipe's own encoding has no Δ or σ
+    typer.echo(printed)
     say(f"Wrote {results.folder / 'index.html'}, with the scores and tables beside it.")
     for fault in results.faults:
         say(f"Error: {fault}")

@@ -5,35 +5,39 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ispw_tools.cli.options import Black, Cfa, Jobs, Scheduler, White, say
+from ispw_tools.cli.options import (
+    DATASET_OUT,
+    Black,
+    Cfa,
+    DryRun,
+    Jobs,
+    MaxChanged,
+    MaxMisalignment,
+    MinNcc,
+    Scheduler,
+    White,
+    say,
+)
 
 app = typer.Typer()
 
-MinNcc = Annotated[float | None, typer.Option(help="Reject crops whose NCC is lower.  [default: 0.5]")]
-MaxMisalignment = Annotated[
-    float | None, typer.Option(help="Reject crops that are further off, in pixels.  [default: 1.25]")
-]
-MaxChanged = Annotated[
-    float | None, typer.Option(help="Reject crops of which a larger share is another scene.  [default: 0.45]")
-]
 
-
-@app.command("build-crops", epilog="Example: ispw-tools build-crops card/phone card/dslr -o ds")
+@app.command("build-crops")
 def build_crops(
     raw_dir: Annotated[Path, typer.Argument(metavar="RAW_DIR", help="The phone's RAW files.")],
     dslr_dir: Annotated[Path, typer.Argument(metavar="DSLR_DIR", help="The DSLR's photos.")],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="DS", help="The dataset.")] = Path(
-        "ispw-dataset"
-    ),
+    out: Annotated[Path, DATASET_OUT] = Path("ispw-dataset"),
     align: Annotated[
         Literal["homography", "flow"], typer.Option(help="A homography a crop, or dense flow with masks.")
     ] = "homography",
     ev: Annotated[
         str | None,
-        typer.Option(help="The target: stops from the bracket's middle, best or all.  [default: 0]"),
+        typer.Option(
+            metavar="EV", help="The target: stops from the bracket's middle, best or all.  [default: 0]"
+        ),
     ] = None,
-    size: Annotated[int, typer.Option(help="A crop's side, in mosaic pixels.")] = 320,
-    stride: Annotated[int, typer.Option(help="The step between crops.")] = 160,
+    size: Annotated[int, typer.Option(metavar="PIXELS", help="A crop's side, in mosaic pixels.")] = 320,
+    stride: Annotated[int, typer.Option(metavar="PIXELS", help="The step between crops.")] = 160,
     phone_srgb: Annotated[
         bool, typer.Option("--phone-srgb", help="Align to the phone's JPEG, as the paper does.")
     ] = False,
@@ -42,7 +46,7 @@ def build_crops(
         Path | None, typer.Option(metavar="CSV", help="State pairs, in the columns raw and target.")
     ] = None,
     bracket_size: Annotated[
-        int | None, typer.Option(help="Frames in a bracket, if EXIF cannot tell.")
+        int | None, typer.Option(metavar="N", help="Frames in a bracket, if EXIF cannot tell.")
     ] = None,
     min_ncc: MinNcc = None,
     max_misalignment: MaxMisalignment = None,
@@ -52,13 +56,15 @@ def build_crops(
     white: White = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show brackets and pairs; write nothing.")
-    ] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Pair phone RAW files with DSLR brackets, and cut aligned crops.
 
-    Run it again to go on after a stop, or to add new shots.
+    Run it again to go on after a stop, or to add new shots. --dry-run shows the brackets and pairs.
+
+    \b
+    Example:
+      ispw-tools build-crops card/phone card/dslr -o ds
     """
     from ispw_tools.crops import build
 

@@ -9,39 +9,54 @@ from typing import Annotated, Literal
 
 import typer
 
-from ispw_tools.cli.crops import MaxChanged, MaxMisalignment, MinNcc
-from ispw_tools.cli.options import DatasetArgument, Jobs, Json, say
+from ispw_tools.cli.options import (
+    DatasetArgument,
+    DryRun,
+    Jobs,
+    Json,
+    MaxChanged,
+    MaxMisalignment,
+    MinNcc,
+    SplitList,
+    Whole,
+    out_option,
+    say,
+)
 
 app = typer.Typer()
 
-_DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change; change nothing.")]
-_List = Annotated[Path | None, typer.Option(metavar="FILE", help="This split's captures, one name a line.")]
-_Threads = Annotated[int | None, typer.Option(min=1, help="Threads.  [default: by the number of cores]")]
 
-
-@app.command("filter", epilog="Example: ispw-tools filter ds --max-misalignment 1 --thin-flat 0.1 --dry-run")
+@app.command("filter")
 def filter_command(
     dataset: DatasetArgument,
     min_ncc: MinNcc = None,
     max_misalignment: MaxMisalignment = None,
     max_changed: MaxChanged = None,
     max_clipped: Annotated[
-        float | None, typer.Option(help="Reject crops of which a larger share is blown out.  [default: 1]")
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="Reject crops of which a larger share is blown out.  [default: 1]"
+        ),
     ] = None,
     min_sharpness: Annotated[
-        float | None, typer.Option(help="Reject crops that are flatter, such as sky.  [default: 0]")
+        float | None,
+        typer.Option(metavar="X", help="Reject crops that are flatter, such as sky.  [default: 0]"),
     ] = None,
     thin_flat: Annotated[
         float | None,
         typer.Option(metavar="SHARE", help="Set --min-sharpness so that this share of the crops goes."),
     ] = None,
-    dry_run: _DryRun = False,
+    dry_run: DryRun = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even in a terminal.")] = False,
     jobs: Jobs = None,
 ) -> None:
     """Keep crops by other limits, without aligning again.
 
     It first shows what would change. A limit that is not given stays as it is. Later builds keep them.
+
+    \b
+    Example:
+      ispw-tools filter ds --max-misalignment 1 --thin-flat 0.1 --dry-run
     """
     from ispw_tools.curate.filtering import filter_crops
     from ispw_tools.curate.rulings import Changes
@@ -67,9 +82,14 @@ def filter_command(
     _end(changes.problems)
 
 
-@app.command("report", epilog="Example: ispw-tools report ds")
+@app.command("report")
 def report_command(dataset: DatasetArgument) -> None:
-    """Redraw report.html, and show the balance of ISO, brightness and scenes across the splits."""
+    """Redraw report.html, and show the balance of ISO, brightness and scenes across the splits.
+
+    \b
+    Example:
+      ispw-tools report ds
+    """
     from ispw_tools.curate.reporting import report_dataset
 
     written = report_dataset(dataset)
@@ -83,17 +103,17 @@ def split_command(
     ratios: Annotated[
         str | None, typer.Option(metavar="TRAIN,VAL,TEST", help="Deal the scenes anew, in these ratios.")
     ] = None,
-    train_list: _List = None,
-    val_list: _List = None,
-    test_list: _List = None,
+    train_list: SplitList = None,
+    val_list: SplitList = None,
+    test_list: SplitList = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="SPLIT", help="Leave this split as it is. May be repeated.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="Another number gives another deal.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another number gives another deal.")] = 0,
     allow_leaks: Annotated[
         bool, typer.Option("--allow-leaks", help="Follow lists that put one scene in two splits.")
     ] = False,
-    dry_run: _DryRun = False,
+    dry_run: DryRun = False,
     jobs: Jobs = None,
 ) -> None:
     """Split by other ratios or by your own lists, and keep each scene in one split.
@@ -130,9 +150,14 @@ def split_command(
     _end(refused if result.leaks and not allow_leaks else result.problems)
 
 
-@app.command("verify", epilog="Example: ispw-tools verify ds")
+@app.command("verify")
 def verify_command(dataset: DatasetArgument, as_json: Json = False, jobs: Jobs = None) -> None:
-    """Check schemas, files, checksums, sizes and leaks. It needs no camera files, and writes nothing."""
+    """Check schemas, files, checksums, sizes and leaks. It needs no camera files, and writes nothing.
+
+    \b
+    Example:
+      ispw-tools verify ds
+    """
     from ispw_tools.curate.verifying import verify_dataset
 
     result = verify_dataset(dataset, jobs=jobs)
@@ -148,26 +173,32 @@ def verify_command(dataset: DatasetArgument, as_json: Json = False, jobs: Jobs =
     raise typer.Exit(1 if result.faults else 0)
 
 
-@app.command("export", epilog="Example: ispw-tools export ds --format hf -o public --license cc-by-4.0")
+@app.command("export")
 def export_command(
     dataset: DatasetArgument,
     form: Annotated[
         Literal["zrr", "webdataset", "hf"],
         typer.Option("--format", help="Zurich's folders, tar shards, or Parquet shards for `datasets`."),
     ],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="A new or empty folder.")],
+    out: Annotated[Path, out_option("DIR", "A new or empty folder.")],
     licence: Annotated[
-        str | None, typer.Option("--license", "--licence", help="For the card, such as cc-by-4.0.")
+        str | None,
+        typer.Option("--license", "--licence", metavar="NAME", help="For the card, such as cc-by-4.0."),
     ] = None,
-    title: Annotated[str | None, typer.Option(help="For the card.")] = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="For the card.")] = None,
     names: Annotated[
         bool, typer.Option("--with-names", help="Also publish the names of source files and annotators.")
     ] = False,
-    whole: Annotated[bool, typer.Option("--whole", help="The frames of build-crops --whole.")] = False,
-    shard_mb: Annotated[float, typer.Option(help="The most megabytes in a shard.")] = 500,
-    jobs: _Threads = None,
+    whole: Whole = False,
+    shard_mb: Annotated[float, typer.Option(metavar="X", help="The most megabytes in a shard.")] = 500,
+    jobs: Jobs = None,
 ) -> None:
-    """Write the kept samples for other tools, with a dataset card."""
+    """Write the kept samples for other tools, with a dataset card.
+
+    \b
+    Example:
+      ispw-tools export ds --format hf -o public --license cc-by-4.0
+    """
     from ispw_tools.curate.exporting import export_dataset
     from ispw_tools.dataset.summary import counted
 

@@ -5,21 +5,26 @@ from typing import Annotated
 
 import typer
 
-from ispw_tools.cli.options import Jobs, say
+from ispw_tools.cli.options import Jobs, out_option, say
 
 app = typer.Typer()
 
 
-@app.command(epilog="Example: ispw-tools demo -o try --photos holiday")
+@app.command()
 def demo(
-    out: Annotated[Path, typer.Option("--out", "-o", help="The folder to work in.")] = Path("ispw-demo"),
+    out: Annotated[Path, out_option("DIR", "The folder to work in.")] = Path("ispw-demo"),
     photos: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Photographs to use as scenes.  [default: scikit-image's]"),
     ] = None,
     jobs: Jobs = None,
 ) -> None:
-    """Run every flow once, on a small simulated shoot."""
+    """Run every flow once, on a small simulated shoot.
+
+    \b
+    Example:
+      ispw-tools demo -o try --photos holiday
+    """
     from ispw_tools.demo import run_demo
 
     done = run_demo(out, photos, jobs=jobs)

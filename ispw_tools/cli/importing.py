@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ispw_tools.cli.options import DatasetArgument, Jobs, say
+from ispw_tools.cli.options import DATASET_OUT, DatasetArgument, DryRun, Jobs, SplitList, say
 
 if TYPE_CHECKING:
     from ispw_tools.curate.importing import Imported
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _Source = Annotated[Path, typer.Argument(metavar="SOURCE", help="The unpacked download. It is only read.")]
-_List = Annotated[Path | None, typer.Option(metavar="FILE", help="This split's names, one a line.")]
 _FAULTS_SHOWN = 20
 
 
@@ -27,25 +26,23 @@ def import_command(
         ),
     ],
     source: _Source,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="DS", help="The dataset to make.")
-    ] = None,
+    out: Annotated[Path | None, DATASET_OUT] = None,
     raw: Annotated[str | None, typer.Option(metavar="PATTERN", help="The RAW pictures.")] = None,
     target: Annotated[str | None, typer.Option(metavar="PATTERN", help="The sRGB targets.")] = None,
     mask: Annotated[str | None, typer.Option(metavar="PATTERN", help="The targets' masks.")] = None,
     illuminants: Annotated[
         str | None, typer.Option(metavar="PATTERN", help="CSV files with image,r,g,b, for night frames.")
     ] = None,
-    train_list: _List = None,
-    val_list: _List = None,
-    test_list: _List = None,
+    train_list: SplitList = None,
+    val_list: SplitList = None,
+    test_list: SplitList = None,
     cfa: Annotated[
-        str | None, typer.Option(help="The Bayer pattern of night frames. Crops are RGGB.")
+        str | None, typer.Option(metavar="NAME", help="The Bayer pattern of night frames. Crops are RGGB.")
     ] = None,
-    black: Annotated[float | None, typer.Option(help="The sensor's black level.")] = None,
-    white: Annotated[float | None, typer.Option(help="The sensor's white level.")] = None,
+    black: Annotated[float | None, typer.Option(metavar="LEVEL", help="The sensor's black level.")] = None,
+    white: Annotated[float | None, typer.Option(metavar="LEVEL", help="The sensor's white level.")] = None,
     jobs: Jobs = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what matches; write nothing.")] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Make a dataset of a download, without copying its pictures.
 

@@ -14,7 +14,7 @@ app = typer.Typer()
 @app.command()
 def inspect(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="RAW files, mosaics, photos, or folders of them.")
+        list[Path], typer.Argument(metavar="FILE", help="RAW files, mosaics, photos, or folders of them.")
     ],
     as_json: Json = False,
     cfa: Cfa = None,
@@ -26,7 +26,9 @@ def inspect(
 
     The exit status is 1 if any cannot.
 
-    Example: ispw-tools inspect card/phone/IMG_0001.dng card/dslr/DSC_0001.JPG
+    \b
+    Example:
+      ispw-tools inspect card/phone/IMG_0001.dng card/dslr/DSC_0001.JPG
     """
     from ispw_tools.camera.inspect import describe, inspect_files
 

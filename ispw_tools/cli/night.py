@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ispw_tools.cli.options import Black, Cfa, DatasetArgument, Jobs, Scheduler, White, say
+from ispw_tools.cli.options import DATASET_OUT, Black, Cfa, DatasetArgument, Jobs, Scheduler, White, say
 
 if TYPE_CHECKING:
     from ispw_tools.night.render import Rendered
@@ -21,8 +21,10 @@ MarksFile = Annotated[Path, typer.Argument(metavar="CSV", help="Columns: image, 
 
 @night.command()
 def ingest(
-    raw_dir: Annotated[Path, typer.Argument(help="Camera RAW files, or PNG + JSON mosaics.")],
-    out: Annotated[Path, typer.Option("-o", "--out", metavar="DS", help="The dataset's folder.")],
+    raw_dir: Annotated[
+        Path, typer.Argument(metavar="RAW_DIR", help="Camera RAW files, or PNG + JSON mosaics.")
+    ],
+    out: Annotated[Path, DATASET_OUT],
     denoiser: Annotated[
         str | None,
         typer.Option(
@@ -37,7 +39,9 @@ def ingest(
 ) -> None:
     """Denoise each frame and make its preview. Run it again to resume, or to add frames.
 
-    Example: ispw-tools night ingest card/night -o night
+    \b
+    Example:
+      ispw-tools night ingest card/night -o night
     """
     from ispw_tools.night.ingest import ingest_night
 
@@ -57,13 +61,16 @@ def import_marks(
     dataset: DatasetArgument,
     csv: MarksFile,
     annotator: Annotated[
-        str | None, typer.Option(help="Whose marks, where no column says.  [default: imported]")
+        str | None,
+        typer.Option(metavar="NAME", help="Whose marks, where no column says.  [default: imported]"),
     ] = None,
     jobs: Jobs = None,
 ) -> None:
     """Read white patches from a table, in pixels of the upright picture. One wrong row stops it all.
 
-    Example: ispw-tools night import-marks night marks.csv --annotator ada
+    \b
+    Example:
+      ispw-tools night import-marks night marks.csv --annotator ada
     """
     from ispw_tools.night.marks_file import import_marks
 
@@ -78,7 +85,9 @@ def import_marks(
 def export_marks(dataset: DatasetArgument, csv: MarksFile) -> None:
     """Write every annotator's boxes and skips as a table that import-marks reads.
 
-    Example: ispw-tools night export-marks night all-marks.csv
+    \b
+    Example:
+      ispw-tools night export-marks night all-marks.csv
     """
     from ispw_tools.night.marks_file import export_marks
 
@@ -106,7 +115,9 @@ def render(
 ) -> None:
     """Make each marked frame's 16-bit picture and 8-bit target. Only what changed is made again.
 
-    Example: ispw-tools night render night
+    \b
+    Example:
+      ispw-tools night render night
     """
     from ispw_tools.night.render import render_night
 
@@ -130,7 +141,9 @@ def to_lightroom(
 ) -> None:
     """Write the 16-bit pictures, to be finished in Lightroom or any editor.
 
-    Example: ispw-tools night to-lightroom night to-edit
+    \b
+    Example:
+      ispw-tools night to-lightroom night to-edit
     """
     from ispw_tools.night.editor import to_lightroom
 
@@ -145,12 +158,16 @@ def to_lightroom(
 def from_lightroom(
     dataset: DatasetArgument,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The editor's JPEG, TIFF or PNG exports.")],
-    author: Annotated[str | None, typer.Option(help="Who edited them, for the record.")] = None,
+    author: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who edited them, for the record.")
+    ] = None,
     jobs: Jobs = None,
 ) -> None:
     """Take an editor's exports as the targets, with the sliders in their XMP.
 
-    Example: ispw-tools night from-lightroom night exports
+    \b
+    Example:
+      ispw-tools night from-lightroom night exports
     """
     from ispw_tools.night.editor import from_lightroom
 

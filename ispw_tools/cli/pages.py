@@ -12,7 +12,15 @@ app = typer.Typer()
 Host = Annotated[
     str, typer.Option(metavar="ADDRESS", help="Listen here. Any but loopback puts a token in the link.")
 ]
-Port = Annotated[int | None, typer.Option(min=0, max=65535, help="[default: the first free one from 8765]")]
+Port = Annotated[
+    int | None,
+    typer.Option(
+        min=0,
+        max=65535,
+        metavar="N",
+        help="0 lets the system choose.  [default: the first free one from 8765]",
+    ),
+]
 Open = Annotated[bool, typer.Option("--open/--no-open", help="Open the page in the browser.")]
 
 
@@ -22,7 +30,9 @@ def annotate(
 ) -> None:
     """Mark white patches and finish night pictures, in the browser.
 
-    Example: ispw-tools annotate night
+    \b
+    Example:
+      ispw-tools annotate night
     """
     from ispw_tools.web.server import annotate
 
@@ -38,7 +48,9 @@ def review(
 ) -> None:
     """Look through crops in the browser, and keep or reject them.
 
-    Example: ispw-tools review ds
+    \b
+    Example:
+      ispw-tools review ds
     """
     from ispw_tools.web.server import review
 

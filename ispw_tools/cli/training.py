@@ -6,18 +6,16 @@ from typing import Annotated
 
 import typer
 
-from ispw_tools.cli.options import Black, Cfa, DatasetArgument, White, say
+from ispw_tools.cli.options import Black, Cfa, DatasetArgument, Device, White, out_option, say
 from ispw_tools.errors import UsageError
 
 app = typer.Typer()
-
-_Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")]
 
 
 @app.command("train")
 def train_command(
     dataset: DatasetArgument,
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="RUN", help="The run's folder.")],
+    out: Annotated[Path, out_option("RUN", "The run's folder.")],
     model: Annotated[
         str, typer.Option(metavar="NAME", help="ispw, liteispnet, cbunet, or package.module:Class.")
     ] = "ispw",
@@ -29,17 +27,18 @@ def train_command(
         typer.Option("--set", metavar="NAME=VALUE", help="Change a setting; docs/training.md lists them."),
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(min=1, help="Stretch or shrink all phases to this total.")
+        int | None, typer.Option(min=1, metavar="N", help="Stretch or shrink all phases to this total.")
     ] = None,
     seed: Annotated[
         int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="Seeds weights and batches.")
     ] = 0,
     init: Annotated[Path | None, typer.Option(metavar="RUN", help="Start from this run's weights.")] = None,
-    device: _Device = None,
+    device: Device = None,
     mixed: Annotated[bool, typer.Option(help="Mixed precision, on a GPU.")] = True,
     compile: Annotated[bool | None, typer.Option(help="Use torch.compile.  [default: on a GPU]")] = None,
     jobs: Annotated[
-        int | None, typer.Option(min=0, help="Loader processes.  [default: up to 8 for a GPU, else 0]")
+        int | None,
+        typer.Option(min=0, metavar="N", help="Loader processes.  [default: up to 8 for a GPU, else 0]"),
     ] = None,
 ) -> None:
     """Train a model on a dataset. The same command again resumes it.
@@ -76,13 +75,13 @@ def train_command(
 @app.command("render")
 def render_command(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that `train` wrote.")],
-    raws: Annotated[list[Path], typer.Argument(metavar="RAW...", help="RAW files, or folders of them.")],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder for the PNG files.")],
+    raws: Annotated[list[Path], typer.Argument(metavar="RAW", help="RAW files, or folders of them.")],
+    out: Annotated[Path, out_option("DIR", "The folder for the PNG files.")],
     denoise: Annotated[bool, typer.Option(help="Denoise first. For cbunet alone.")] = True,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace pictures of the same name.")
     ] = False,
-    device: _Device = None,
+    device: Device = None,
     cfa: Cfa = None,
     black: Black = None,
     white: White = None,

@@ -34,7 +34,9 @@ def validate(
     cores it takes under five minutes, by reading a sample of a large dataset. It needs no source files,
     but compares each bracket's frames if they are still there. The exit status is 1 on a fault.
 
-    Example: ispw-tools validate ds --training short
+    \b
+    Example:
+      ispw-tools validate ds --training short
     """
     from ispw_tools.validate.verdict import validate_dataset
 
