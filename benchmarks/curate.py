@@ -114,6 +114,7 @@ def generate(folder: Path, captures: int) -> None:
         rows = (
             {"capture_id": key, "status": "paired", "raw_source": f"{key}.dng", **place._asdict()}
             | {"raw_iso": 50 * 2 ** rng.integers(6), "brightness": rng.lognormal(-2.3, 0.5)}
+            | {"bracket_evs": [0], "bracket_sha256": [key * 4]}
             for key, place in places.items()
         )
         dataset.write_rows("captures", rows)

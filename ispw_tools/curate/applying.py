@@ -6,6 +6,7 @@ A crop that is rejected here keeps its pictures, so it can come back when its so
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ispw_tools.curate.rulings import NOT_CUT, Changes, Court, chunks, limits_in_force, pending_changes
+from ispw_tools.curate.rulings import NOT_CUT, Changes, Court, limits_in_force
 from ispw_tools.dataset.columns import array_of, table_of, take
 from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.splits import HELD_OUT, Place, stored_places
@@ -21,23 +22,22 @@ from ispw_tools.errors import SourceError
 from ispw_tools.jobs import Crashed, Workers
 
 
-def apply_decisions(
-    dataset: DatasetFolder, workers: Workers | None = None, pending: Changes | None = None
-) -> Changes:
+def apply_decisions(dataset: DatasetFolder, workers: Workers | None = None) -> Changes:
     """Make every manifest agree with the limits in force, the reviews and the splits. Hold `writing`.
 
     A crop that becomes kept and has no pictures is cut from its sources, in this process unless `workers`
     are given, who also say whether to show progress. A source that cannot be read raises nothing: see
-    `Changes.problems`. `pending` spares a pass, if the caller has it from `pending_changes`. The report is
-    left as it is.
+    `Changes.problems`. The report is left as it is.
     """
     changes, progress = Changes(limits_in_force(dataset), applied=True), bool(workers and workers.progress)
     if dataset.kind == "crops":
-        pending = pending or pending_changes(dataset, progress=progress)
-        if pending.rows:
-            dataset.write_tables("crops", _settled(dataset, workers, changes, progress))
-        else:
-            changes.kept = pending.kept
+        court = Court(dataset, changes.limits)
+        with closing(court.hearings(progress)) as hearings:
+            while not changes.rows and (heard := next(hearings, None)):
+                changes.add(heard[1])
+        if changes.rows:
+            changes = Changes(changes.limits, applied=True)
+            dataset.write_tables("crops", _settled(dataset, court, workers, changes, progress))
     places = stored_places(dataset.decisions)
     for manifest in filter(dataset.has, ("wholes", "labels", "captures")):
         if misplaced(dataset, manifest, places):
@@ -63,10 +63,9 @@ def _placed(row: Row, places: dict[str, Place]) -> Row:
 
 
 def _settled(
-    dataset: DatasetFolder, workers: Workers | None, changes: Changes, progress: bool
+    dataset: DatasetFolder, court: Court, workers: Workers | None, changes: Changes, progress: bool
 ) -> Iterator[pa.Table]:
-    court = Court(dataset, changes.limits)
-    for crops in chunks(dataset.manifest("crops").batches(None, "Rewriting", progress)):
+    for crops in dataset.manifest("crops").chunks(None, "Rewriting", progress):
         ruling = court.rule(crops)
         restored = np.flatnonzero(ruling.kept & ~ruling.was_kept)
         if not dataset.imported and len(bare := _without_pictures(dataset, crops, restored)):

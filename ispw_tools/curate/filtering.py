@@ -55,7 +55,7 @@ def filter_crops(
             folder.decisions.record("limits", {"crops": vars(limits)})
             folder.update(settings=folder.info["settings"] | {"limits": vars(limits)})
         with Workers(jobs, progress=progress) as workers:
-            changes = apply_decisions(folder, workers, changes)
+            changes = apply_decisions(folder, workers)
         write_report(folder, progress)
         return changes
 

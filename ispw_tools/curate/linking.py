@@ -59,6 +59,13 @@ def write_import(dataset: DatasetFolder, layout: Layout, folder: Path, items: li
         raise UsageError(f"{dataset.root} holds an import of {earlier}. Choose a new folder with -o.")
     camera = {"cfa": layout.cfa, "black_dn": [layout.black_dn] * 4, "white_dn": layout.white_dn}
     camera["clip_dn"] = layout.white_dn
+    imported = {
+        "layout": layout.name,
+        "title": layout.title,
+        "hidden_from_xy": layout.hidden_from_xy,
+        **camera,
+    }
+    dataset.update(sources=located({LINKED: folder}), imported=imported)
     if layout.kind == "night":
         dataset.write_rows("captures", (_capture_row([item], _id(item.key)) | camera for item in items))
         dataset.write_rows("labels", (_label_row(item) | camera for item in items if not item.reason))
@@ -70,13 +77,6 @@ def write_import(dataset: DatasetFolder, layout: Layout, folder: Path, items: li
             "captures", (_capture_row(own, name) | camera for name, own in captures.items() if name)
         )
         dataset.write_rows("crops", map(_crop_row, items))
-    imported = {
-        "layout": layout.name,
-        "title": layout.title,
-        "hidden_from_xy": layout.hidden_from_xy,
-        **camera,
-    }
-    dataset.update(sources=located({LINKED: folder}), imported=imported)
 
 
 def _id(parts: Iterable[str]) -> str:

@@ -1,9 +1,8 @@
 """What the limits, the reviews and the splits make of each crop. Nothing here writes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +20,6 @@ from ispw_tools.dataset.summary import counted
 NOT_CUT = "not_cut"
 """The reason of a crop that should be kept, but whose sources could not be read. It is tried again."""
 _OUTCOMES = [*(reason or "" for reason in REASONS), NOT_CUT]
-_BATCHES_A_CHUNK = 4
 
 
 @dataclass(frozen=True)
@@ -112,18 +110,12 @@ class Court:
         reasons = _reasons(crops, old_reasons, self._limits, self._reviews.of(crops), splits)
         return Ruling(old_reasons, reasons, old_splits, splits)
 
-    def hearings(self, progress: bool) -> Iterator[tuple[pa.Table, Ruling]]:
+    def hearings(self, progress: bool) -> Generator[tuple[pa.Table, Ruling], None, None]:
         """The whole manifest in pieces, of the columns that a ruling needs."""
         columns = ["capture_id", "reason", "split", *MEASURES]
         columns += ["crop_id"] if len(self._reviews.keys) or self._dataset.imported else []
-        batches = self._dataset.manifest("crops").coded_batches(columns, "Judging", progress)
-        return ((crops, self.rule(crops)) for crops in chunks(batches))
-
-
-def chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Several batches at once, since each look-up hashes all the reviews anew."""
-    while chunk := list(islice(batches, _BATCHES_A_CHUNK)):
-        yield pa.Table.from_batches(chunk)
+        for crops in self._dataset.manifest("crops").chunks(columns, "Judging", progress):
+            yield crops, self.rule(crops)
 
 
 def limits_in_force(dataset: DatasetFolder) -> Limits:
@@ -138,9 +130,9 @@ def pending_changes(dataset: DatasetFolder, limits: Limits | None = None, progre
     return changes
 
 
-def judged_reasons(crops: pa.Table, limits: Limits, reviewed: NDArray[np.int8]) -> pa.Array:
-    """Each crop's reason in its stored split, null if it is kept."""
-    return _reasons(crops, coded(crops["reason"]), limits, reviewed, coded(crops["split"])).column()
+def judged_reasons(crops: pa.Table, limits: Limits, reviewed: NDArray[np.int8]) -> Coded:
+    """Each crop's reason in its stored split, empty if it is kept."""
+    return _reasons(crops, coded(crops["reason"]), limits, reviewed, coded(crops["split"]))
 
 
 def _reasons(crops: pa.Table, old: Coded, limits: Limits, reviewed: NDArray[np.int8], splits: Coded) -> Coded:

@@ -93,7 +93,7 @@ def coded(column: Column) -> Coded:
     encoded = _whole(column.dictionary_encode())
     texts = list(dict.fromkeys([*encoded.dictionary.to_pylist(), ""]))
     if not encoded.null_count:
-        return Coded(texts, np.from_dlpack(encoded.indices))
+        return Coded(texts, np.asarray(np.from_dlpack(encoded.indices), np.int32))
     codes = numbers(encoded.indices)
     return Coded(texts, np.where(np.isnan(codes), texts.index(""), codes).astype(np.int32))
 

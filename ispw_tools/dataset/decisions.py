@@ -27,6 +27,8 @@ CREATE TABLE IF NOT EXISTS decisions (
 );
 CREATE INDEX IF NOT EXISTS by_subject ON decisions (kind, key, revision);
 """
+_Record = tuple[int, str, Any, str | None, str]
+"""The fields of a `Decision`."""
 
 
 class StaleDecision(DatasetError):
@@ -76,31 +78,32 @@ class Decisions:
 
     def latest(self, kind: str, prefix: str = "") -> dict[str, Decision]:
         """The last decision on each key that starts with `prefix`, withdrawals included."""
-        # Beside max(), SQLite takes the other columns from the row that holds the maximum.
-        found = self._select(
-            "max(revision)", "key >= ? AND key < ? GROUP BY key", kind, prefix, prefix + "\U0010ffff"
-        )
-        return {decision.key: decision for decision in found}
+        return {row[1]: Decision(*row) for row in self._latest(kind, prefix)}
 
     def values(self, kind: str, prefix: str = "") -> dict[str, Any]:
         """What stands now, by key."""
-        return {key: last.value for key, last in self.latest(kind, prefix).items() if last.value is not None}
+        return {key: value for _, key, value, _, _ in self._latest(kind, prefix) if value is not None}
 
     def history(self, kind: str, key: str) -> list[Decision]:
         """The oldest first."""
-        return self._select("revision", "key = ? ORDER BY revision", kind, key)
+        return [Decision(*row) for row in self._select("revision", "key = ? ORDER BY revision", kind, key)]
 
-    def _select(self, revision: str, condition: str, *parameters: str) -> list[Decision]:
+    def _latest(self, kind: str, prefix: str) -> list[_Record]:
+        # Beside max(), SQLite takes the other columns from the row that holds the maximum.
+        return self._select(
+            "max(revision)", "key >= ? AND key < ? GROUP BY key", kind, prefix, prefix + "\U0010ffff"
+        )
+
+    def _select(self, revision: str, condition: str, *parameters: str) -> list[_Record]:
         if not self.path.exists():
             return []
         query = (
             f"SELECT {revision}, key, value, author, made_at FROM decisions WHERE kind = ? AND {condition}"
         )
         with self._connected() as database:
-            return [
-                Decision(number, key, json.loads(value), author, made_at)
-                for number, key, value, author, made_at in database.execute(query, parameters)
-            ]
+            rows = database.execute(query, parameters).fetchall()
+        values = json.loads(f"[{','.join(row[2] for row in rows)}]")  # at once, which is far quicker
+        return [(*row[:2], value, *row[3:]) for row, value in zip(rows, values, strict=True)]
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:

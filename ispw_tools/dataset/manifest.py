@@ -1,6 +1,7 @@
 """A manifest's Parquet file."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -17,7 +18,7 @@ from ispw_tools.dataset.schemas import schema_of
 from ispw_tools.errors import DatasetError
 from ispw_tools.progress import progress_bar
 
-_GROUP_ROWS = 8192
+_GROUP_ROWS, _GROUPS_A_CHUNK = 8192, 6
 _REPEATING = ["capture_id", "reason", "split", "target_source", "flow_path"]
 """Dictionaries of the other columns, whose values hardly repeat, only cost time."""
 
@@ -66,8 +67,18 @@ class Manifest:
     def coded_batches(
         self, columns: Sequence[str], label: str = "", progress: bool = False
     ) -> Iterator[pa.RecordBatch]:
-        """Text that repeats comes as dictionaries, for `columns.coded`."""
+        """Text that repeats comes as dictionaries, which `columns.coded` takes at no cost."""
         return self.batches(columns, label, progress, [name for name in columns if name in _REPEATING])
+
+    def chunks(
+        self, columns: Sequence[str] | None = None, label: str = "", progress: bool = False
+    ) -> Iterator[pa.Table]:
+        """Several batches at once, for array code. They are coded if `columns` are named."""
+        batches = (
+            self.coded_batches(columns, label, progress) if columns else self.batches(None, label, progress)
+        )
+        while chunk := list(islice(batches, _GROUPS_A_CHUNK)):
+            yield pa.Table.from_batches(chunk)
 
     def rows_at(
         self, numbers: Iterable[int], columns: Sequence[str] | None = None
@@ -88,9 +99,16 @@ class Manifest:
         # Measures and checksums hardly shrink, and no reader skips rows by their statistics.
         texts = {f.name: "snappy" for f in self.schema if f.type == pa.string() and "sha256" not in f.name}
         options = {"use_dictionary": _REPEATING, "compression": texts, "write_statistics": False}
-        with atomic_path(self.path) as partial, pq.ParquetWriter(partial, self.schema, **options) as writer:
+        with (
+            atomic_path(self.path) as partial,
+            pq.ParquetWriter(partial, self.schema, **options) as writer,
+            ThreadPoolExecutor(1) as thread,  # writes one piece while the caller makes the next
+        ):
+            written = thread.submit(int)
             for table in tables:
-                writer.write(table)
+                written.result()
+                written = thread.submit(writer.write, table, _GROUP_ROWS)
+            written.result()
 
     def write_rows(self, rows: Iterable[dict[str, Any]]) -> None:
         remaining = iter(rows)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 from numpy.typing import NDArray
 
 _GREY, _RGB = 0, 2
@@ -16,6 +16,7 @@ _CHANNELS = {_GREY: 1, _RGB: 3, 3: 3, 4: 2, 6: 4}
 """By colour type. The last three are a palette, grey with alpha and RGB with alpha."""
 _FILTERS = {_GREY: 0, _RGB: 2}
 """RGB rows are stored less the row above. That says little about a mosaic's row, which has other colours."""
+_MOST_BYTES = 2**30
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _ZLIB_HEADER, _LAST_BLOCK = b"\x78\x01", b"\x03\x00"
 _HEADER = struct.Struct(">IIBB3x")
@@ -105,19 +106,22 @@ def png_shape(start: bytes) -> tuple[int, int, int] | None:
 def decode_own_png(content: bytes) -> NDArray | None:
     """The picture in a sound file such as `encode_png` writes without `chunks`. None for any other."""
     deflated = memoryview(content)[_PIXELS]
-    if not content.endswith(len(deflated).to_bytes(4) + b"IDAT", 0, _PIXELS.start) or not deflated:
+    if content[_PIXELS.start - 8 : _PIXELS.start] != len(deflated).to_bytes(4) + b"IDAT":
         return None
     width, height, bits, colour = header = _HEADER.unpack_from(content, _HEADER_AT)
     if bits not in (8, 16) or colour not in _FILTERS or content != _file(_HEADER.pack(*header), deflated, {}):
         return None
-    shape = (height, width) if colour == _GREY else (height, width, 3)
+    size = height * (1 + width * _CHANNELS[colour] * bits // 8)
+    if not (width and 0 < size < _MOST_BYTES):
+        return None
+    inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
-        inflated = np.frombuffer(isal_zlib.decompress(deflated, bufsize=4 * len(deflated)), np.uint8)
-        rows = inflated.reshape(height, 1 + width * _CHANNELS[colour] * bits // 8)
-    except (isal_zlib.error, ValueError):
+        rows = np.frombuffer(inflater.decompress(deflated, size + 1), np.uint8)
+    except igzip_lib.IsalError:
         return None
-    if (rows[:, 0] != _FILTERS[colour]).any():
+    if not (inflater.eof and len(rows) == size and (rows[:: size // height] == _FILTERS[colour]).all()):
         return None
+    rows, shape = rows.reshape(height, -1), (height, width) if colour == _GREY else (height, width, 3)
     lines = _summed_down(rows[:, 1:]) if colour == _RGB else rows[:, 1:]
     return lines.view(f">u{bits // 8}").astype(f"u{bits // 8}").reshape(shape)
 

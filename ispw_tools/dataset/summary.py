@@ -66,10 +66,10 @@ def value_counts(column: pa.Array | pa.ChunkedArray, null: str = "") -> dict[str
 def summarise(dataset: DatasetFolder) -> CropSummary:
     kept: Counter[str] = Counter()
     rejected: Counter[str] = Counter()
-    for batch in dataset.manifest("crops").coded_batches(["kept", "split", "reason"]):
-        is_kept = flags(batch["kept"])
-        kept.update(coded(batch["split"]).tally(is_kept))
-        rejected.update(coded(batch["reason"]).tally(~is_kept))
+    for chunk in dataset.manifest("crops").chunks(["kept", "split", "reason"]):
+        is_kept = flags(chunk["kept"])
+        kept.update(coded(chunk["split"]).tally(is_kept))
+        rejected.update(coded(chunk["reason"]).tally(~is_kept))
     columns = ["capture_id", "status", "detail", "raw_source", "target_source", "scene", "scale", "reference"]
     captures = dataset.rows("captures", columns)
     notes = []

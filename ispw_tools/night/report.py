@@ -4,16 +4,13 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.errors import SourceError
-from ispw_tools.isp.white_patch import Colour
 from ispw_tools.night.frames import Frame, load_frames
 from ispw_tools.night.lights import assess
 from ispw_tools.report.balance import balance_of
 from ispw_tools.report.page import data_uri, write_page
-from ispw_tools.report.plots import Chart, Series
+from ispw_tools.report.plots import illuminant_chart
 
 _STAGES = {"balanced.jpg": "Labelled white balance", "toned.jpg": "Tone-mapped", "target.jpg": "Target"}
 _MOST_EMBEDDED = 150  # frames, at about 200 kB each
@@ -28,7 +25,6 @@ def write_report(dataset: DatasetFolder) -> Path:
         "Marked": [row["illuminant"] for row in labels.values() if row["illuminant_by"] == "marks"],
         "Automatic": [row["illuminant"] for row in labels.values() if row["illuminant_by"] != "marks"],
     }
-    series = [_chromaticities(name, colours) for name, colours in lights.items() if colours]
     # Before the first render, the frames that wait for labels are what there is to balance.
     captures = [frame.row for frame in frames]
     samples = {(row["split"], row["capture_id"]): 1 for row in labels.values() or captures}
@@ -40,15 +36,10 @@ def write_report(dataset: DatasetFolder) -> Path:
         splits=Counter(row["split"] for row in labels.values()),
         unlabelled=[frame.name for frame in frames if frame.id not in labels],
         unreadable=[row for row in dataset.rows("captures") if row["detail"]],
-        chart=Chart("Illuminants, in camera RGB", "R / (R + G + B)", "B / (R + G + B)", series),
+        chart=illuminant_chart(lights),
         balance=balance_of(samples, captures),
         entries=(_entry(frame, labels.get(frame.id), len(frames) <= _MOST_EMBEDDED) for frame in frames),
     )
-
-
-def _chromaticities(name: str, colours: list[Colour]) -> Series:
-    red, _, blue = np.transpose(colours) / np.sum(colours, axis=1)
-    return Series(name, red, blue, "dots")
 
 
 def _entry(frame: Frame, label: Row | None, embedded: bool) -> dict[str, object]:

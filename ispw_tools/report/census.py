@@ -24,14 +24,12 @@ class Census:
         self._leaders = {"The best": _Leaders(), "The worst": _Leaders()}
         self._unmeasured: list[int] = []
         start = 0
-        for batch in crops.coded_batches(
-            ["capture_id", "split", "kept", "sharpness", *BINS], "Reporting", progress
-        ):
-            captures, kept = coded(batch["capture_id"]), flags(batch["kept"])
-            measures = {name: numbers(batch[name]) for name in ("sharpness", *BINS)}
-            self._count(captures, coded(batch["split"]), kept, measures)
+        for chunk in crops.chunks(["capture_id", "split", "kept", "sharpness", *BINS], "Reporting", progress):
+            captures, kept = coded(chunk["capture_id"]), flags(chunk["kept"])
+            measures = {name: numbers(chunk[name]) for name in ("sharpness", *BINS)}
+            self._count(captures, coded(chunk["split"]), kept, measures)
             self._seek_examples(start, captures, kept, measures)
-            start += len(batch)
+            start += len(chunk)
 
     @property
     def examples(self) -> dict[str, list[int]]:
@@ -88,13 +86,14 @@ def _spread(rows: list[int]) -> list[int]:
 def crop_centres(crops: Manifest, captures: Collection[str]) -> dict[str, dict[bool, str]]:
     """For each of these captures, an SVG path with a dot on each kept crop, and one for the rejected."""
     paths: dict[str, dict[bool, str]] = defaultdict(lambda: {True: "", False: ""})
-    for batch in crops.coded_batches(["capture_id", "x", "y", "size", "kept"]):
-        names, codes = coded(batch["capture_id"])
+    for chunk in crops.chunks(["capture_id", "x", "y", "size", "kept"]):
+        names, codes = coded(chunk["capture_id"])
         if wanted := {name: code for code, name in enumerate(names) if name in captures}:
-            centres = np.transpose([numbers(batch[axis]) + numbers(batch["size"]) // 2 for axis in "xy"])
-            kept, placed = flags(batch["kept"]), ~np.isnan(centres[:, 0])
+            centres = np.transpose([numbers(chunk[axis]) + numbers(chunk["size"]) // 2 for axis in "xy"])
+            kept, placed = flags(chunk["kept"]), ~np.isnan(centres[:, 0])
             for name, code in wanted.items():
+                own = np.flatnonzero((codes == code) & placed)
                 for state in (True, False):
-                    dots = centres[(codes == code) & (kept == state) & placed].astype(int).tolist()
-                    paths[name][state] += "".join(f"M{x} {y}h0" for x, y in dots)
+                    dots = centres[own[kept[own] == state]].astype(int)
+                    paths[name][state] += "M%d %dh0" * len(dots) % tuple(dots.ravel().tolist())
     return paths

@@ -1,6 +1,6 @@
 """Charts for `templates/chart.html` to draw as SVG. Importing matplotlib would add a tenth to a build."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -57,6 +57,13 @@ class Chart:
 def histogram(name: str, edges: ArrayLike, counts: ArrayLike) -> Series:
     """The outline of a histogram's bars."""
     return Series(name, np.repeat(edges, 2), np.pad(np.repeat(counts, 2), 1), "area")
+
+
+def illuminant_chart(lights: Mapping[str, Sequence[Sequence[float]]]) -> Chart:
+    """A dot for each camera R, G, B of each named group."""
+    shares = {name: np.transpose(own) / np.sum(own, axis=1) for name, own in lights.items() if own}
+    series = [Series(name, red, blue, "dots") for name, (red, _, blue) in shares.items()]
+    return Chart("Illuminants, in camera RGB", "R / (R + G + B)", "B / (R + G + B)", series)
 
 
 def _axis(label: str, columns: Sequence[ArrayLike]) -> Axis:

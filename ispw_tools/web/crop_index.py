@@ -136,7 +136,7 @@ class CropIndex:
         ).tolist()
 
     def _reasons(self, reviewed: NDArray[np.int8]) -> Coded:
-        return coded(judged_reasons(self._table, self.limits, reviewed))
+        return judged_reasons(self._table, self.limits, reviewed)
 
     def _capture_name(self, capture_id: str | None) -> str | None:
         return self.captures.get(capture_id, {}).get("raw_source") or capture_id
