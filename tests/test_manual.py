@@ -40,6 +40,7 @@ NOT_RUN = {
     r"^dask ": "needs other machines; a cluster inside this process stands in",
     r"SLURMCluster|^sbatch ": "needs SLURM",
     r"torch\.onnx\.export": "needs onnxscript, and the reader's own network",
+    r"my_package\.": "needs a package of the reader's; models.md has a network that is run",
     r"-m ispw_tools\.training\.denoiser": "trains for half an hour, on photographs that are not shipped",
 }
 """Patterns of a Python block, or of one line of a shell block."""
@@ -167,7 +168,7 @@ class Reader:
         nodes = ast.walk(ast.parse(code))
         paths = [node.value for node in nodes if isinstance(node, ast.Constant) and type(node.value) is str]
         self.provide(paths, outputs=["run"] if "train(" in code else [])
-        exec(code, {"__name__": "__main__"})
+        exec(code, {"__name__": "__main__", "my_model": lambda planes, *_: planes})
 
 
 def blocks(page):

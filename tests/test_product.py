@@ -156,7 +156,7 @@ def test_an_option_looks_the_same_in_every_command():
     looks = defaultdict(set)
     for words, _ in commands():
         shown = CliRunner().invoke(app, [*words, "--help"]).output
-        for names, value in re.findall(r"^  (-\S+(?:, -\S+)?) ([^\s/]\S*)", shown, re.MULTILINE):
+        for names, value in re.findall(r"^  (-[\w-]+(?:, -\S+)?) ([^\s/]\S*)", shown, re.MULTILINE):
             if "|" not in value:  # choices
                 looks[names].add(value)
     assert looks.pop("-o, --out") == {"DS", "RUN", "DIR"} and "--out" not in looks
