@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ispw_tools.benchmark.predictions import prediction_names
+from ispw_tools.dataset.columns import coded
 from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.pictures import read_picture
-from ispw_tools.dataset.summary import value_counts
 from ispw_tools.dataset.usable import sample_manifest, usable_batches
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.mosaic import normalise, pack
@@ -103,7 +103,7 @@ def load_samples(dataset: DatasetFolder, split: str, whole: bool) -> list[Sample
     manifest = sample_manifest(dataset, whole)
     counts, rows = Counter[str](), []
     for batch in usable_batches(dataset, manifest):
-        counts.update(value_counts(batch["split"]))
+        counts.update(coded(batch["split"]).tally())
         rows += batch.filter(pc.field("split") == split).to_pylist()
     if not rows:
         others = ", ".join(f"{count:,} in {name}" for name, count in counts.items())

@@ -78,16 +78,18 @@ class Card:
         self._publication = publication
         self.counts: Counter[str] = Counter()
         self._members: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+        self._pictures: set[str] = set()
         self._tallies: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, sample: Sample) -> None:
         self.counts[sample.split] += 1
         for name in ("capture_id", "scene"):
             self._members[sample.split, name].add(sample.facts[name])
-        for name in _TALLIED:
-            self._tallies[name].update(filter(None, [sample.facts.get(name)]))
-        self._tallies["annotators"].update(sample.facts.get("annotators") or [])
-        self._tallies["pictures"].update(sample.pictures.keys())
+        for name in filter(sample.facts.get, _TALLIED):
+            self._tallies[name][sample.facts[name]] += 1
+        for annotator in sample.facts.get("annotators") or []:
+            self._tallies["annotators"][annotator] += 1
+        self._pictures.update(sample.pictures)
         if size := sample.pictures["raw"].size:
             self._tallies["size"]["{}×{}".format(*size)] += 1
 
@@ -112,9 +114,7 @@ class Card:
         ]
         sections = {
             "Samples": self._samples(splits),
-            "Pictures": (
-                f"- `{n}`: {text}" for n, text in _PICTURES[kind].items() if self._tallies["pictures"][n]
-            ),
+            "Pictures": (f"- `{n}`: {text}" for n, text in _PICTURES[kind].items() if n in self._pictures),
             "Use": [_USE[form].replace("{split}", hub_split(splits[0]))],
             "Cameras": [f"- RAW: {self._tally('raw_camera')}"]
             + [f"- Target: {self._tally('target_camera')}"] * (kind == "crops"),

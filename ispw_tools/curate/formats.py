@@ -13,13 +13,14 @@ import pyarrow.parquet as pq
 
 from ispw_tools.align.warp import eight_bit
 from ispw_tools.curate.publishing import Publication, Sample
+from ispw_tools.dataset.columns import table_of
 from ispw_tools.dataset.folder import Row
 from ispw_tools.dataset.png import encode_png
 from ispw_tools.isp.mosaic import normalise, pack, unpack
 
 Files = dict[str, bytes]
 ZRR_BLACK_DN, ZRR_WHITE_DN, ZRR_MAX_DN = 63, 1020, 1023
-_ROW_GROUP_BYTES = 32 * 2**20
+_ROW_GROUP_BYTES = 16 * 2**20
 _DEPTH, _COLOUR_TYPE = 24, 25
 """Places in a PNG file. The colour type of RGB is 2."""
 
@@ -172,7 +173,7 @@ class ParquetWriter(_ShardWriter):
 
     def _flush(self) -> None:
         if self._rows:
-            self._file.write(pa.Table.from_pylist(self._rows, self._file.schema))
+            self._file.write(table_of(self._rows, self._file.schema))
         self._rows, self._waiting_bytes = [], 0
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+Arrow: TypeAlias = pa.Array | pa.RecordBatch | pa.Table
 
 
 class Coded(NamedTuple):
@@ -25,7 +26,8 @@ class Coded(NamedTuple):
 
     def equals(self, *texts: str) -> NDArray[np.bool_]:
         """Which rows hold one of these."""
-        return np.array([text in texts for text in self.texts]).take(self.codes)
+        wanted = set(texts)
+        return np.array([text in wanted for text in self.texts]).take(self.codes)
 
     def tally(self, chosen: NDArray[np.bool_] | None = None) -> dict[str, int]:
         """How often each text occurs, in all the rows or the chosen ones."""
@@ -54,7 +56,9 @@ def table_of(rows: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.Table:
 
 
 def array_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    """Of texts, numbers, truth values, or lists of those. None is null."""
+    """Of texts, bytes, numbers or truth values, or lists or dicts of those. None is null, but for a dict."""
+    if pa.types.is_struct(kind):
+        return table_of(values, pa.schema(kind)).to_struct_array().chunk(0)
     known = pa.py_buffer(np.packbits(np.array([value is not None for value in values], bool), None, "little"))
     if pa.types.is_primitive(kind):
         doubles = pa.py_buffer(np.array(values, np.float64))
@@ -62,13 +66,13 @@ def array_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     text = kind == pa.string()
     parts = [b"" if value is None else value.encode() if text else value for value in values]
     starts = pa.py_buffer(np.cumsum([0, *map(len, parts)], dtype=np.int32))
-    if text:
+    if not pa.types.is_list(kind):
         return pa.Array.from_buffers(kind, len(values), [known, starts, pa.py_buffer(b"".join(parts))])
     elements = array_of(list(chain.from_iterable(parts)), kind.value_type)
     return pa.Array.from_buffers(kind, len(values), [known, starts], children=[elements])
 
 
-def take(table: pa.Table | pa.Array, rows: NDArray[np.integer]) -> pa.Table | pa.Array:
+def take(table: Arrow, rows: NDArray[np.integer]) -> Arrow:
     return table.take(
         pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows.astype(np.int64))])
     )

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from ispw_tools.dataset.columns import coded, flags
 from ispw_tools.dataset.folder import DatasetFolder
 
@@ -56,11 +54,6 @@ def _listed(counts: Mapping[str, int]) -> str:
 def in_split_order(splits: Iterable[str]) -> list[str]:
     found = set(splits)
     return [*(split for split in SPLITS if split in found), *sorted(found - set(SPLITS))]
-
-
-def value_counts(column: pa.Array | pa.ChunkedArray, null: str = "") -> dict[str, int]:
-    """How often each text occurs. Nulls are counted under `null`."""
-    return {entry["values"] or null: entry["counts"] for entry in column.value_counts().to_pylist()}
 
 
 def summarise(dataset: DatasetFolder) -> CropSummary:

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from ispw_tools.dataset.columns import coded, flags, take
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import LINKED, DatasetFolder
 from ispw_tools.dataset.schemas import schema_of
@@ -20,7 +21,9 @@ def sample_manifest(dataset: DatasetFolder, whole: bool) -> str:
     if dataset.kind == "night" and not dataset.has("labels"):
         raise UsageError(f"{dataset.root} has no labels yet. Mark it, then run `ispw-tools night render`.")
     if (linked := dataset.info["sources"].get(LINKED)) and not Path(linked).is_dir():
-        raise DatasetError(f"{dataset.root} reads its pictures from {linked}, which is gone. Run relink.")
+        raise DatasetError(
+            f"{dataset.root} reads its pictures from {linked}, which is gone. Run `ispw-tools relink`."
+        )
     return "wholes" if whole else "crops" if dataset.kind == "crops" else "labels"
 
 
@@ -29,16 +32,18 @@ def usable_batches(dataset: DatasetFolder, manifest: str) -> Iterator[pa.RecordB
 
     Only crops have the column `kept`, so for the others the reviews of whole captures are looked up.
     """
-    usable = pc.field("split").isin(SPLITS)
-    if manifest == "crops":
-        usable &= pc.field("kept")
-    else:
-        rejected = [key for key, kept in dataset.decisions.values(REVIEW).items() if not kept]
-        usable &= ~pc.field("capture_id").isin(pa.array(rejected, pa.string()))
-    if manifest == "labels":
-        usable &= ~pc.field("target_stale").isin([True])
-    columns = [name for name in schema_of(manifest).names if name != "homography"]
-    return (batch.filter(usable) for batch in dataset.batches(manifest, columns))
+    reviews = {} if manifest == "crops" else dataset.decisions.values(REVIEW)
+    rejected = [key for key, kept in reviews.items() if not kept]
+    for batch in dataset.batches(
+        manifest, [name for name in schema_of(manifest).names if name != "homography"]
+    ):
+        usable = coded(batch["split"]).equals(*SPLITS)
+        usable &= (
+            flags(batch["kept"]) if manifest == "crops" else ~coded(batch["capture_id"]).equals(*rejected)
+        )
+        if manifest == "labels":
+            usable &= ~flags(batch["target_stale"])
+        yield take(batch, np.flatnonzero(usable))
 
 
 def stale_frames(dataset: DatasetFolder, splits: Collection[str] = SPLITS) -> int:

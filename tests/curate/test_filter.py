@@ -15,9 +15,11 @@ from ispw_tools.curate.reporting import report_dataset
 from ispw_tools.curate.rulings import pending_changes
 from ispw_tools.curate.verifying import verify_dataset
 from ispw_tools.dataset.decisions import REVIEW
-from ispw_tools.dataset.folder import DatasetFolder, open_dataset, writing
+from ispw_tools.dataset.folder import DatasetFolder, building, open_dataset, writing
+from ispw_tools.dataset.splits import Place, store_places
 from ispw_tools.errors import UsageError
 from ispw_tools.report.balance import balance_of
+from ispw_tools.report.census import Census, crop_centres
 
 
 def kept(dataset):
@@ -64,11 +66,12 @@ def test_a_filter_is_undone_without_sources(crops):
     assert kept(crops) == before
 
 
-def test_a_restored_crop_whose_picture_is_lost_is_cut_again(crops):
+@pytest.mark.parametrize("lost", ["target_path", "mask_path"])
+def test_a_restored_crop_whose_picture_is_lost_is_cut_again(crops, lost):
     before = kept(crops)
     key, row = next(iter(before.items()))
     assert review(crops, {row["capture_id"]: False}).rejected["reviewed"] > 1
-    crops.file(row["target_path"]).unlink()
+    crops.file(row[lost]).unlink()
     assert review(crops, {key: True}).restored == {"reviewed": 1}
     assert kept(crops)[key] == row
     assert verify_dataset(crops.root).faults == []
@@ -159,7 +162,36 @@ def test_every_kind_has_a_report(kind, request):
     assert ("data:image/jpeg" in page) == (kind != "cubes")
 
 
-def test_the_crop_report_imports_nothing_slow(crops):
-    script = "import sys; from ispw_tools.curate.reporting import report_dataset as r; r(sys.argv[1]); print(*sys.modules)"
+def test_filtering_and_its_report_import_nothing_slow(crops):
+    script = "import sys, ispw_tools; ispw_tools.filter_crops(sys.argv[1], min_ncc=0.99); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, crops.root], text=True).split()
-    assert not {"pandas", "matplotlib", "torch"} & set(modules)
+    assert not {"pandas", "matplotlib", "torch", "rawpy"} & set(modules)
+
+
+def test_a_manifest_of_many_pieces_is_filtered_and_counted_as_a_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("ispw_tools.dataset.manifest._GROUP_ROWS", 7)
+    rng = np.random.default_rng(0)
+    rows = [
+        {"crop_id": f"c{n // 20}_{n}", "capture_id": f"c{n // 20}", "kept": True, "split": "train"}
+        | {"x": n, "y": 0, "size": 2, "ncc": 0.91, "sharpness": 1, "misalignment_px": error}
+        for n, error in enumerate((rng.permutation(200) / 200 + 0.001).tolist())
+    ]
+    with building(tmp_path / "ds", "crops", {}) as dataset:
+        dataset.write_rows("crops", rows)
+        store_places(dataset.decisions, {"c9": Place("c9", "test")})
+        dataset.decisions.record(REVIEW, {"c3": False})
+        dataset.update(settings={"limits": {"max_misalignment": 0.5}})
+        changes = apply_decisions(dataset)
+    good = [n for n, row in enumerate(rows) if row["misalignment_px"] < 0.5 and n // 20 != 3]
+    assert [row["x"] for row in kept(dataset).values()] == good
+    assert changes.kept == Counter("test" if n >= 180 else "train" for n in good)
+    assert changes.rejected == {"reviewed": 20, "misaligned": 180 - len(good)}
+    census = Census(dataset.manifest("crops"), progress=False)
+    assert census.totals == {f"c{n}": 20 for n in range(10)}
+    assert census.histograms["ncc"][:, 45].tolist() == [200 - len(good), len(good)]
+    worst_first = sorted(good, key=lambda n: -rows[n]["misalignment_px"])
+    one_a_capture = {n // 20: n for n in reversed(worst_first)}.values()
+    assert census.examples["The worst"] == [n for n in worst_first if n in one_a_capture][:6]
+    assert [row["x"] for row in dataset.manifest("crops").rows_at([150, 6, 7]).values()] == [6, 7, 150]
+    dots = crop_centres(dataset.manifest("crops"), {"c2"})["c2"][True]
+    assert dots == "".join(f"M{n + 1} 1h0" for n in good if n // 20 == 2)

@@ -1,14 +1,19 @@
 import json
+import os
 import shutil
+import sys
 from collections import Counter
+from contextlib import suppress
 
 import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from ispw_tools.cli import main
+from ispw_tools.curate.headers import read_shapes
 from ispw_tools.curate.importing import import_dataset
 from ispw_tools.curate.layouts import bundled_layouts, load_layout
 from ispw_tools.curate.linking import relink
@@ -79,6 +84,32 @@ def test_workers_find_the_same(zrr, monkeypatch):
     alone = import_dataset("zrr", zrr, dry_run=True)
     monkeypatch.setattr("ispw_tools.curate.checking._BATCH", 4)
     assert import_dataset("zrr", zrr, dry_run=True, jobs=2) == alone
+
+
+@pytest.mark.parametrize("mode", ["L", "I;16", "LA", "P", "RGB", "RGBA", "CMYK"])
+def test_headers_tell_what_pillow_does(tmp_path, mode):
+    tags = Image.Exif()
+    tags[0x010E] = "long " * 500
+    savings = {
+        "a.png": {},
+        "a.jpg": {},
+        "tagged.jpg": {"exif": tags},
+        "b.jpg": {"progressive": True},
+        "a.tif": {},
+    }
+    for name, options in savings.items():
+        with suppress(OSError):  # the format has no such mode
+            Image.new(mode, (30, 20)).save(tmp_path / name, **options)
+    names = [path.name for path in tmp_path.iterdir() if path.stat().st_size]
+    channels = 3 if mode == "P" else Image.getmodebands(mode)
+    assert set(read_shapes(str(tmp_path), names)) == {(30, 20, channels)}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf8_is_named(zrr):
+    (zrr / "test/canon/0.jpg").rename(zrr / os.fsdecode(b"test/canon/caf\xe9.jpg"))
+    with pytest.raises(UsageError, match=r"caf.*not UTF-8"):
+        import_dataset("zrr", zrr, dry_run=True)
 
 
 def test_a_gap_in_a_partial_download_shifts_no_pair(zrr, tmp_path):

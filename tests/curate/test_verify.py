@@ -51,6 +51,15 @@ def test_each_fault_is_named(crops, command):
         assert expected in said
 
 
+def test_workers_find_the_same(crops, monkeypatch):
+    for row in [row for row in crops.rows("crops") if row["kept"]][::9]:
+        crops.file(row["raw_path"]).unlink()
+    alone = verify_dataset(crops.root, jobs=1)
+    monkeypatch.setattr("ispw_tools.curate.verifying._HASHED_CROPS", 8)
+    assert len(alone.faults) > 1
+    assert verify_dataset(crops.root, jobs=2) == alone
+
+
 def test_broken_manifests_are_faults_not_crashes(crops):
     table = crops.table("crops").drop_columns("ncc")
     pq.write_table(table.set_column(2, "x", table["x"].cast("string")), crops.manifest_path("crops"))

@@ -1,25 +1,30 @@
 import io
 import os
+import subprocess
+import sys
 from collections import Counter
 
 import cv2
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
+from ispw_tools.dataset.columns import coded, flags, table_of
 from ispw_tools.dataset.decisions import Decisions, StaleDecision
 from ispw_tools.dataset.files import atomic_path
 from ispw_tools.dataset.folder import building
 from ispw_tools.dataset.pictures import read_picture, write_png
-from ispw_tools.dataset.png import encode_png
+from ispw_tools.dataset.png import decode_own_png, encode_png
+from ispw_tools.dataset.schemas import schema_of
 from ispw_tools.dataset.splits import CROP_SHARES, deal_scenes
 from ispw_tools.dataset.spreadsheets import read_spreadsheet
 from ispw_tools.errors import DatasetError, SourceError, UsageError
 
-sides = st.integers(1, 9)
+sides = st.integers(1, 9) | st.sampled_from([16, 17, 35])
 shapes = st.tuples(sides, sides) | st.tuples(sides, sides, st.just(3))
 
 
@@ -32,12 +37,53 @@ def test_other_decoders_read_our_png_exactly(tmp_path_factory, picture):
     theirs = cv2.imdecode(np.frombuffer(encode_png(picture), np.uint8), cv2.IMREAD_UNCHANGED)
     assert np.array_equal(theirs if picture.ndim == 2 else theirs[..., ::-1], picture)
     Image.open(io.BytesIO(encode_png(picture))).verify()
+    assert np.array_equal(decode_own_png(encode_png(picture)), picture)
+
+
+@pytest.mark.parametrize("mode", ["L", "I;16", "RGB", "RGBA", "P"])
+def test_other_encoders_png_is_read_exactly(tmp_path, mode):
+    y, x = np.mgrid[:20, :30]
+    picture = Image.fromarray(np.dstack([x * y, x + y, 7 * x]).astype(np.uint8))
+    picture = picture.convert("L").convert(mode) if mode == "I;16" else picture.convert(mode)
+    picture.save(tmp_path / "a.png")
+    expected = picture if mode in ("L", "I;16") else picture.convert("RGB")
+    assert np.array_equal(read_picture(tmp_path / "a.png"), expected)
+
+
+CELLS = {
+    "crop_id": st.text(),
+    "kept": st.booleans(),
+    "x": st.none() | st.integers(-(2**31), 2**31 - 1),
+    "reason": st.none() | st.text(),
+    "ncc": st.none() | st.floats(width=32, allow_nan=False),
+    "homography": st.none() | st.lists(st.floats(allow_nan=False), max_size=3),
+}
+
+
+@given(st.lists(st.fixed_dictionaries(CELLS), max_size=10))
+def test_our_tables_are_arrows_own(rows):
+    table = table_of(rows, schema_of("crops"))
+    table.validate(full=True)
+    assert table.equals(pa.Table.from_pylist(rows, schema_of("crops")))
+    assert flags(table["kept"]).tolist() == [row["kept"] for row in rows]
+    assert coded(table["reason"]).tally() == Counter(row["reason"] or "" for row in rows)
+
+
+def test_finding_files_loads_no_arrow():
+    script = "import sys, ispw_tools.dataset.folder; sys.exit('pyarrow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 @pytest.mark.parametrize("shape", [(40, 50), (40, 50, 3)])
 def test_a_damaged_png_is_refused(tmp_path, shape):
     content = encode_png(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
-    for damaged in (b"", content[:900], content[:900] + bytes(4) + content[904:]):
+    for damaged in (
+        b"",
+        content[:45],
+        content[:20] + b"\1" + content[21:],
+        content[:900],
+        content[:900] + bytes(4) + content[904:],
+    ):
         (tmp_path / "a.png").write_bytes(damaged)
         with pytest.raises(SourceError, match="damaged"):
             read_picture(tmp_path / "a.png")
