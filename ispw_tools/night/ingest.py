@@ -109,7 +109,7 @@ def ingest_night(
             {row["raw_source"]: row["detail"] for row in rows.values() if row.get("detail")},
             {frame.name: _GONE for frame in gone}
             | {frame.name: _NO_MATRIX for frame in frames if not frame.row["colour_profile"]},
-            write_report(dataset),
+            write_report(dataset, progress),
         )
 
 

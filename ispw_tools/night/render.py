@@ -97,7 +97,7 @@ def render_night(
             {name: done.assessment.reason or "" for name, done in named.items() if not done.label},
             {name: warnings for name, done in named.items() if (warnings := _warnings(done))},
             {frames[key].name: problem for key, problem in problems.items()},
-            write_report(night),
+            write_report(night, progress),
         )
 
 

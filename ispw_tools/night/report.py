@@ -8,6 +8,7 @@ from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.errors import SourceError
 from ispw_tools.night.frames import Frame, load_frames
 from ispw_tools.night.lights import assess
+from ispw_tools.progress import progress_bar
 from ispw_tools.report.balance import balance_of
 from ispw_tools.report.page import data_uri, write_page
 from ispw_tools.report.plots import illuminant_chart
@@ -16,7 +17,7 @@ _STAGES = {"balanced.jpg": "Labelled white balance", "toned.jpg": "Tone-mapped",
 _MOST_EMBEDDED = 150  # frames, at about 200 kB each
 
 
-def write_report(dataset: DatasetFolder) -> Path:
+def write_report(dataset: DatasetFolder, progress: bool = False) -> Path:
     """Write the page from the manifests and the stored thumbnails, which a large set's page only links to."""
     frames = list(load_frames(dataset).values())
     labels = {row["capture_id"]: row for row in dataset.rows("labels")} if dataset.has("labels") else {}
@@ -38,7 +39,10 @@ def write_report(dataset: DatasetFolder) -> Path:
         unreadable=[row for row in dataset.rows("captures") if row["detail"]],
         chart=illuminant_chart(lights),
         balance=balance_of(samples, captures),
-        entries=(_entry(frame, labels.get(frame.id), len(frames) <= _MOST_EMBEDDED) for frame in frames),
+        entries=(
+            _entry(frame, labels.get(frame.id), len(frames) <= _MOST_EMBEDDED)
+            for frame in progress_bar("Report", progress, frames, delay=1)
+        ),
     )
 
 
