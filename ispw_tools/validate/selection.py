@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import groupby, islice
@@ -18,7 +19,6 @@ from ispw_tools.dataset.usable import sample_manifest, usable_batches
 from ispw_tools.errors import UsageError
 from ispw_tools.night.frames import Frame
 
-_CROP_COLUMNS = ["crop_id", "capture_id", "x", "y", "size", "ev", "raw_path", "target_path", "mask_path"]
 _LEAST_CROPS, _MOST_CROPS = 4, 96
 # Work is counted in the megapixels of samples that take as long to check.
 _MOST_WORK_MP, _SHOT_MP, _BRACKET_MP = 3000, 0.3, 4
@@ -75,16 +75,16 @@ def select(dataset: DatasetFolder, most_samples: int = 6000, thorough: bool = Fa
     Captures past a fixed amount of work are left out, unless `thorough`.
     """
     manifest = sample_manifest(dataset, whole=False)
-    batches = [
-        b.select(_CROP_COLUMNS) if manifest == "crops" else b for b in usable_batches(dataset, manifest)
-    ]
+    keys = ["capture_id", "ev"] if manifest == "crops" else ["capture_id"]
+    batches = [batch.select(keys) for batch in usable_batches(dataset, manifest)]
     if not sum(map(len, batches)):
         kind = "kept crops" if manifest == "crops" else "usable frames"
         raise UsageError(f"{dataset.root} has no {kind}. Its report says why.")
     table = pa.Table.from_batches(batches)
     most_mp = math.inf if thorough else _MOST_WORK_MP
     groups, captures = _grouped(table, most_samples, most_mp / _SHOT_MP)
-    samples = iter(samples_of(dataset, manifest, table.take(np.concatenate(groups)).to_pylist()))
+    rows = _rows_at(np.concatenate(groups), usable_batches(dataset, manifest))
+    samples = iter(samples_of(dataset, manifest, rows))
     candidates = _shots(dataset, [list(islice(samples, len(group))) for group in groups])
     shots: list[Shot] = []
     for _, capture in groupby(candidates, lambda shot: shot.capture):
@@ -98,10 +98,11 @@ def select(dataset: DatasetFolder, most_samples: int = 6000, thorough: bool = Fa
 
 def _grouped(table: pa.Table, most_samples: int, most_captures: float) -> tuple[list[NDArray], int]:
     """The chosen rows of each capture at each exposure, and how many captures there are."""
-    crops = "crop_id" in table.column_names
-    keys = pc.coalesce(table["capture_id"], table["crop_id"]) if crops else table["capture_id"]
-    numbers = pc.index_in(keys, pc.unique(keys)).to_numpy()
-    evs = np.nan_to_num(table["ev"].to_numpy()) if crops else np.zeros(len(table))
+    ids = table["capture_id"]
+    known = pc.index_in(ids, pc.unique(ids), skip_nulls=True).fill_null(-1).to_numpy()
+    # A crop whose capture is unknown stands for one.
+    numbers = np.unique(np.where(known < 0, len(ids) + np.arange(len(ids)), known), return_inverse=True)[1]
+    evs = np.nan_to_num(table["ev"].to_numpy()) if "ev" in table.column_names else np.zeros(len(table))
     places = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers]
     order = np.lexsort((evs, places))
     groups = np.split(order, 1 + np.flatnonzero((np.diff(places[order]) != 0) | (np.diff(evs[order]) != 0)))
@@ -111,6 +112,17 @@ def _grouped(table: pa.Table, most_samples: int, most_captures: float) -> tuple[
         for rows in groups
         if places[rows[0]] < most_captures
     ], int(numbers.max()) + 1
+
+
+def _rows_at(numbers: NDArray, batches: Iterable[pa.RecordBatch]) -> list[Row]:
+    """The rows of these numbers, in this order, without holding the others."""
+    rows: dict[int, Row] = {}
+    start = 0
+    for batch in batches:
+        inside = numbers[(start <= numbers) & (numbers < start + len(batch))]
+        rows.update(zip(inside.tolist(), batch.take(inside - start).to_pylist(), strict=True))
+        start += len(batch)
+    return [rows[number] for number in numbers.tolist()]
 
 
 def _shots(dataset: DatasetFolder, groups: list[list[Sample]]) -> list[Shot]:
