@@ -10,7 +10,7 @@ from ispw_tools.curate.layouts import bundled_layouts
 from ispw_tools.curate.leaks import shared_sources
 from ispw_tools.curate.publishing import Publication, Sample
 from ispw_tools.dataset.decisions import REVIEW
-from ispw_tools.dataset.summary import in_split_order
+from ispw_tools.dataset.summary import by_split
 
 _SETTINGS = ("align", "size", "stride", "ev", "phone_srgb", "denoiser", "tone_model")
 _TALLIED = ("raw_camera", "target_camera", "illuminant_by", "toned_by", "target_by")
@@ -94,7 +94,7 @@ class Card:
             self._tallies["size"]["{}×{}".format(*size)] += 1
 
     def text(self, form: str, title: str | None, licence: str | None) -> str:
-        kind, splits = self._publication.dataset.kind, in_split_order(self.counts)
+        kind, splits = self._publication.dataset.kind, list(by_split(self.counts))
         title = title or {"crops": "Aligned RAW and sRGB pairs", "night": "Labelled RAW frames"}[kind]
         header = {
             "pretty_name": title,

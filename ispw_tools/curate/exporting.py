@@ -17,7 +17,7 @@ from ispw_tools.curate.publishing import Publication, Sample
 from ispw_tools.curate.rulings import pending_changes
 from ispw_tools.dataset.files import PARTIAL_SUFFIX
 from ispw_tools.dataset.folder import DatasetFolder, Row, open_dataset
-from ispw_tools.dataset.summary import in_split_order
+from ispw_tools.dataset.summary import by_split
 from ispw_tools.dataset.usable import stale_frames
 from ispw_tools.errors import DatasetError, SourceError, UsageError
 from ispw_tools.progress import progress_bar
@@ -79,8 +79,7 @@ def export_dataset(
             cause = f"None of its samples can be read: {problems[0]}" if problems else "Its report says why."
             raise DatasetError(f"{dataset} has nothing to export. {cause}")
         (folder / _CARD).write_bytes(card.text(format, title, license).encode())
-    counts = {split: card.counts[split] for split in in_split_order(card.counts)}
-    return Exported(out / _CARD, counts, problems, list(_notes(opened, license)))
+    return Exported(out / _CARD, by_split(card.counts), problems, list(_notes(opened, license)))
 
 
 def _check(dataset: DatasetFolder, form: str, out: Path, shard_mb: float) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset
-from ispw_tools.dataset.summary import in_split_order, summarise
+from ispw_tools.dataset.summary import by_split, summarise
 from ispw_tools.report.balance import BALANCE_COLUMNS, Balance, balance_of
 from ispw_tools.report.crops import write_crop_report
 from ispw_tools.report.page import write_page
@@ -40,7 +40,7 @@ def write_report(dataset: DatasetFolder, progress: bool = False) -> Report:
             name=dataset.root.name,
             title=dataset.info["imported"]["title"],
             balance=balance,
-            chart=illuminant_chart({split: lights[split] for split in in_split_order(lights)}),
+            chart=illuminant_chart(by_split(lights)),
             unused=[row for row in captures if row["reason"]],
         )
     else:

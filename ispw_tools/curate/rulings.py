@@ -15,7 +15,7 @@ from ispw_tools.dataset.columns import Coded, array_of, coded, numbers
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.dataset.splits import HELD_OUT, stored_places
-from ispw_tools.dataset.summary import counted
+from ispw_tools.dataset.summary import by_split, counted
 
 NOT_CUT = "not_cut"
 """The reason of a crop that should be kept, but whose sources could not be read. It is tried again."""
@@ -69,7 +69,8 @@ class Changes:
         limits = " ".join(
             f"--{name.replace('_', '-')} {value:g}" for name, value in vars(self.limits).items()
         )
-        counts = {"Newly rejected": self.rejected, "Restored": self.restored, "Kept afterwards": self.kept}
+        kept = by_split(self.kept)
+        counts = {"Newly rejected": self.rejected, "Restored": self.restored, "Kept afterwards": kept}
         return "\n".join([f"Limits: {limits}", *(f"{name}: {counted(own)}" for name, own in counts.items())])
 
 

@@ -20,7 +20,7 @@ from ispw_tools.dataset.splits import (
     store_places,
     stored_places,
 )
-from ispw_tools.dataset.summary import SPLITS, in_split_order
+from ispw_tools.dataset.summary import SPLITS, by_split
 from ispw_tools.errors import UsageError
 from ispw_tools.jobs import Workers
 
@@ -175,7 +175,7 @@ def _describe(
     wanted: Mapping[str, float],
 ) -> None:
     counts = Counter(new[key].split for key in rows)
-    result.counts = {split: counts[split] for split in in_split_order(counts)}
+    result.counts = by_split(counts)
     result.moved = sum(new[key].split != old[key].split for key in rows)
     followers = []
     for keys in scenes.values():

@@ -122,11 +122,13 @@ def open_dataset(path: str | Path, kind: Kind | None = None) -> DatasetFolder:
         raise DatasetError(f"{description} is damaged ({error}). Restore it from a copy.") from None
     if not isinstance(info, dict) or info.get("format") != FORMAT:
         raise UsageError(f"{path} was not made by ispw-tools, so it is left alone. Name another folder.")
-    if info["format_version"] > FORMAT_VERSION:
+    if info.get("format_version", 0) > FORMAT_VERSION:
         raise DatasetError(
             f"{path} has format version {info['format_version']}, newer than the {FORMAT_VERSION} that this "
             "ispw-tools reads. Upgrade ispw-tools."
         )
+    if lacking := {"format_version", "kind", "settings", "sources"} - info.keys():
+        raise DatasetError(f"{description} is damaged (it lacks {min(lacking)}). Restore it from a copy.")
     if kind and info["kind"] != kind:
         raise UsageError(f"{path} is a {info['kind']} dataset, and this needs a {kind} one. Name another.")
     return DatasetFolder(root, info)

@@ -117,7 +117,7 @@ def decode_own_png(content: bytes) -> NDArray | None:
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
         rows = np.frombuffer(inflater.decompress(deflated, size + 1), np.uint8)
-    except igzip_lib.IsalError:
+    except igzip_lib.IsalError:  # type: ignore[misc]  # its stub declares an instance
         return None
     if not (inflater.eof and len(rows) == size and (rows[:: size // height] == _FILTERS[colour]).all()):
         return None
@@ -142,9 +142,3 @@ def _file(header: bytes, deflated: bytes | memoryview, chunks: Mapping[bytes, by
         check = isal_zlib.crc32(body, isal_zlib.crc32(name))
         parts += [len(body).to_bytes(4), name, body, check.to_bytes(4)]
     return b"".join(parts)
-
-
-def __getattr__(name: str):  # type: ignore[no-untyped-def]  # TEMPORARY: these moved to dataset/pictures.py
-    if name not in ("read_picture", "write_png", "encode_jpeg"):
-        raise AttributeError(name)
-    return getattr(__import__("importlib").import_module("ispw_tools.dataset.pictures"), name)

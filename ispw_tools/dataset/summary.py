@@ -1,15 +1,17 @@
 """A crop dataset in a few numbers and lines, from its manifests."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from ispw_tools.dataset.columns import coded, flags
 from ispw_tools.dataset.folder import DatasetFolder
 
 SPLITS = ("train", "val", "test")
 _LISTED = 20
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,9 @@ def _listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
-def in_split_order(splits: Iterable[str]) -> list[str]:
-    found = set(splits)
-    return [*(split for split in SPLITS if split in found), *sorted(found - set(SPLITS))]
+def by_split(values: Mapping[str, Value]) -> dict[str, Value]:
+    """In the order train, val, test, others."""
+    return {split: values[split] for split in (*SPLITS, *sorted(values)) if split in values}
 
 
 def summarise(dataset: DatasetFolder) -> CropSummary:
@@ -85,7 +87,7 @@ def summarise(dataset: DatasetFolder) -> CropSummary:
     return CropSummary(
         dataset.root,
         dict(Counter(row["status"] for row in captures).most_common()),
-        {split: kept[split] for split in in_split_order(kept)},
+        by_split(kept),
         dict(rejected.most_common()),
         len({row["scene"] for row in captures if row["status"] == "paired"} - {None}),
         notes,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ispw_tools.dataset.folder import Row
-from ispw_tools.dataset.summary import in_split_order
+from ispw_tools.dataset.summary import by_split
 from ispw_tools.report.plots import Chart, Series
 
 BALANCE_COLUMNS = ("capture_id", "scene", "raw_iso", "brightness")
@@ -95,7 +95,7 @@ def balance_of(kept: Mapping[tuple[str, str], int], captures: Iterable[Row]) -> 
     members: dict[str, list[tuple[Row, int]]] = defaultdict(list)
     for (split, capture_id), count in kept.items():
         members[split].append((by_id.get(capture_id, {}), count))
-    return Balance({split: _split_balance(members[split]) for split in in_split_order(members)})
+    return Balance({split: _split_balance(own) for split, own in by_split(members).items()})
 
 
 def _split_balance(members: list[tuple[Row, int]]) -> SplitBalance:

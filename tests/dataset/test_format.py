@@ -16,7 +16,7 @@ from PIL import Image
 from ispw_tools.dataset.columns import coded, flags, table_of
 from ispw_tools.dataset.decisions import Decisions, StaleDecision
 from ispw_tools.dataset.files import atomic_path
-from ispw_tools.dataset.folder import building
+from ispw_tools.dataset.folder import building, open_dataset
 from ispw_tools.dataset.pictures import read_picture, write_png
 from ispw_tools.dataset.png import decode_own_png, encode_png
 from ispw_tools.dataset.schemas import schema_of
@@ -116,6 +116,15 @@ def test_a_write_waits_for_a_reader_as_windows_demands(tmp_path, monkeypatch):
 def test_a_manifest_cannot_point_outside(tmp_path, name):
     with building(tmp_path / "ds", "crops", {}) as dataset, pytest.raises(DatasetError, match="outside"):
         dataset.file(name)
+
+
+@pytest.mark.parametrize("entry", ["format_version", "kind", "settings", "sources"])
+def test_a_description_that_lacks_an_entry_is_damaged(tmp_path, entry):
+    with building(tmp_path / "ds", "crops", {}) as dataset:
+        del dataset.info[entry]
+        dataset.update()
+    with pytest.raises(DatasetError, match=f"lacks {entry}"):
+        open_dataset(dataset.root)
 
 
 def test_decisions_keep_their_history_and_refuse_a_stale_change(tmp_path):
