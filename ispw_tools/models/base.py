@@ -11,6 +11,9 @@ Flow = Callable[[Tensor, Tensor], Tensor]
 """`flow(reference, other)` on two N×3×H×W pictures gives N×2×H×W, x then y, in pixels:
 the reference at p shows what the other shows at p + flow."""
 
+NARROW_OVERLAP = 32
+"""Enough for a shallow network. Tiles shrink with their overlap, and small ones stay in the CPU's cache."""
+
 
 class IspModel(nn.Module):
     """A network with its losses. Calling it on a batch gives encoded sRGB, not yet clipped."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ispw_tools.models.base import Batch, Flow, IspModel
+from ispw_tools.models.base import NARROW_OVERLAP, Batch, Flow, IspModel
 from ispw_tools.models.layers import (
     SLOPE,
     ChannelAttention,
@@ -132,6 +132,8 @@ class Cbunet(IspModel):
     def __init__(self, settings: CbunetSettings) -> None:
         super().__init__()
         self.settings = settings
+        if settings.levels <= 2:
+            self.overlap = NARROW_OVERLAP
         self.colour = AttentionUnet(3, settings)
         self.brightness = BrightnessNet(settings) if settings.two_stage else None
         if settings.two_stage and not settings.shortcuts:
@@ -204,9 +206,9 @@ class ToneStage(IspModel):
 
     zoom = 1
 
-    def __init__(self, brightness: BrightnessNet) -> None:
+    def __init__(self, brightness: BrightnessNet, overlap: int) -> None:
         super().__init__()
-        self.brightness = brightness
+        self.brightness, self.overlap = brightness, overlap
 
     def survey(self, overview: Batch, shrink: float) -> Batch:
         summary = self.brightness.summarise(overview["overview"])

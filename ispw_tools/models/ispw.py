@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ispw_tools.models.base import Batch, Flow, IspModel
+from ispw_tools.models.base import NARROW_OVERLAP, Batch, Flow, IspModel
 from ispw_tools.models.colour_mapping import BINS, ColourMap, apply_colour_map, fit_colour_map
 from ispw_tools.models.colour_predictor import ColourPredictor
 from ispw_tools.models.layers import Rrdb, conv, conv_stack, gamma, gaussian_blur, zeroed
@@ -137,7 +137,7 @@ class Ispw(IspModel):
         super().__init__()
         self.settings = s = settings
         if s.isp_blocks == s.noise_blocks == 1:
-            self.overlap = 32  # and so smaller tiles, whose features stay in the processor's cache
+            self.overlap = NARROW_OVERLAP
         extra = 2 * s.coordinates
         self.isp = IspNet(s.isp_width, s.isp_blocks, s.shortcuts)
         self.noise = self.predictor = self.pointwise = None

@@ -102,4 +102,5 @@ def grey(rgb: Tensor) -> Tensor:
 
 def transform_colours(rgb: Tensor, matrices: Tensor) -> Tensor:
     """Multiply each picture's pixels by its own 3×3 matrix, in float32 under any autocast."""
-    return (matrices[..., None, None] * rgb[:, None]).sum(2)
+    red, green, blue = matrices[..., None, None].unbind(2)
+    return (red * rgb[:, :1]).addcmul(green, rgb[:, 1:2]).addcmul(blue, rgb[:, 2:])

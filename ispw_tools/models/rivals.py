@@ -54,6 +54,8 @@ class LiteIspSettings(AlignedLoss):
 class LiteIsp(_OneStep):
     """LiteISPNet, from "Learning RAW-to-sRGB Mappings with Inaccurately Aligned Supervision"."""
 
+    overlap = 96  # its deepest blocks work at an eighth of the size, and so see far
+
     def __init__(self, settings: LiteIspSettings) -> None:
         super().__init__(settings, _LiteIspNet(settings.width, settings.blocks))
 

@@ -1,6 +1,6 @@
 """A run's scores on a few samples, with pictures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
@@ -34,8 +34,9 @@ def evaluate(run: Run, samples: Samples) -> tuple[dict[str, float], list[Example
     Night frames are scored small, and large crops by their middle. `benchmark` gives the full scores.
     """
     scored = np.unique(np.linspace(0, len(samples) - 1, _SCORED).round().astype(int)).tolist()
+    in_a_lane = replace(run, machine=replace(run.machine, lanes=1))
     with run.machine.side_by_side() as each:
-        examples = list(each(partial(_example, run, samples), scored))
+        examples = list(each(partial(_example, in_a_lane, samples), scored))
     found = {name: [one.scores[name] for one in examples if name in one.scores] for name in SCORE_NAMES}
     means = {name: float(np.mean(values)) for name, values in found.items() if values}
     return means, examples[:: -(-len(examples) // _SHOWN)]

@@ -187,9 +187,9 @@ class _Training:
 
     def _step(self, stepper: Stepper, batch: Batch, rate: float) -> None:
         history = self.run.history
-        # For a user's dropout, which must draw the same after a resume.
-        seeds = np.random.SeedSequence([self.description["seed"], history.step, self.rank])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        if isinstance(self.run.model, UserModel):  # its dropout must draw the same after a resume
+            seeds = np.random.SeedSequence([self.description["seed"], history.step, self.rank])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
         for name, term in stepper.step(batch, rate).items():
             self.sums[name] = self.sums.get(name, 0) + term
         self.summed += 1

@@ -46,7 +46,9 @@ class Machine:
             yield map
             return
         torch_threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
-        pool = ThreadPoolExecutor(self.lanes, initializer=torch.set_num_threads, initargs=[self.lane_threads])
+        pool = ThreadPoolExecutor(
+            self.lanes, initializer=torch.set_num_threads, initargs=(self.lane_threads,)
+        )
         # This thread's own helpers would spin on the lanes' cores, waiting for work.
         torch.set_num_threads(self.lane_threads)
         cv2.setNumThreads(self.lane_threads)

@@ -87,7 +87,7 @@ class Run:
                 f"{self.path} has no tone stage. Name a two-stage cbunet that has learned targets."
             )
         frame = self._inputs({"raw": srgb_linear.transpose(2, 0, 1)})
-        stage = ToneStage(self.model.brightness)
+        stage = ToneStage(self.model.brightness, self.model.overlap)
         return np.concatenate(list(render_bands(stage, frame, self.machine, self.design.recipe.overview)))
 
     def _inputs(self, sample: Sample) -> Batch:

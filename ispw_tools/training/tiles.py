@@ -22,7 +22,7 @@ from ispw_tools.training.inputs import Floats, coordinates, shrunk
 from ispw_tools.training.machine import Machine, one_ahead
 
 _Span = tuple[int, int]
-_OVERLAPS_A_TILE = 6
+_OVERLAPS_A_STEP, _LONGEST_STEP = 6, 384
 _POOLING = (nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d)
 
 
@@ -53,7 +53,7 @@ def render_bands(
                 model.render_tile(overview, survey)
 
     zoom, overlap = model.zoom, model.overlap
-    step = tile or _OVERLAPS_A_TILE * overlap
+    step = tile or min(_OVERLAPS_A_STEP * overlap, _LONGEST_STEP)
     rows, columns = _spans(height, step, overlap), _spans(width, step, overlap)
 
     def weighted_tile(row: _Span, column: _Span) -> Floats:

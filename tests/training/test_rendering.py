@@ -86,7 +86,7 @@ def test_tiles_give_the_picture_that_one_piece_does(name, settings):
     inputs |= {"overview": shrunk(planes, (48, 48)), "srgb_from_camera": np.eye(3, dtype=np.float32)}
     inputs = {key: torch.from_numpy(value)[None] for key, value in inputs.items()}
 
-    whole, tiled = (np.concatenate(list(render_bands(model, inputs, CPU, 64, tile))) for tile in (256, 64))
+    whole, tiled = (np.concatenate(list(render_bands(model, inputs, CPU, 64, tile))) for tile in (256, 96))
     assert whole.shape == (139 * model.zoom, 203 * model.zoom, 3)
     assert whole.std() > 0.01
     assert np.abs(tiled - whole).max() < 1 / 255
