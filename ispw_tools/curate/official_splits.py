@@ -1,7 +1,6 @@
 """The splits of a download, from its folders or its lists."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from ispw_tools.curate.checking import Item
 from ispw_tools.dataset.spreadsheets import read_list
 from ispw_tools.errors import UsageError
+from ispw_tools.survey.names import folded
 
 _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{1,3}$")
 
@@ -81,17 +81,17 @@ class _Register:
         self._samples: dict[str, list[Item]] = defaultdict(list)
         self._path_ends: dict[str, list[Item]] = defaultdict(list)
         for item in items:
-            stems = [_SUFFIX.sub("", _folded(path)) for path in item.paths.values()]
+            stems = [_SUFFIX.sub("", folded(path)) for path in item.paths.values()]
             if item.key.capture:
-                self._captures[_folded(item.key.capture)].append(item)
-            for name in {_folded(item.key.label), *stems}:
+                self._captures[folded(item.key.capture)].append(item)
+            for name in {folded(item.key.label), *stems}:
                 self._samples[name].append(item)
             for end in {end for stem in stems for end in _ends(stem)}:
                 self._path_ends[end].append(item)
 
     def find(self, written: str, where: str) -> list[Item]:
         """A capture's items, or one sample, or none: a download may be partial."""
-        for name in (_folded(written), _SUFFIX.sub("", _folded(written))):
+        for name in (folded(written), _SUFFIX.sub("", folded(written))):
             if found := self._captures.get(name) or self._samples.get(name):
                 return found
             if len(found := self._path_ends.get(name, [])) > 1:
@@ -105,10 +105,6 @@ class _Register:
                 if found := found or self._samples.get(end) or captures.get(end, []):
                     return found
         return []
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
 
 
 def _ends(path: str) -> list[str]:

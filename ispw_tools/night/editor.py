@@ -12,8 +12,7 @@ from ispw_tools.dataset.folder import DatasetFolder, Row, open_dataset
 from ispw_tools.dataset.png import encode_png
 from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.night.exports import read_export
-from ispw_tools.night.frames import Frame, load_frames
-from ispw_tools.night.names import FrameNames
+from ispw_tools.night.frames import Frame, frame_names, load_frames
 from ispw_tools.night.pictures import srgb_chunks
 from ispw_tools.night.render import Rendered, render_night
 from ispw_tools.night.workers import attempt, frame_workers
@@ -145,7 +144,7 @@ class _Tickets:
             for key, ticket in dataset.decisions.values("ticket").items()
             if ticket["capture_id"] in frames
         }
-        self._names = FrameNames(frames.values())
+        self._names = frame_names(frames.values())
 
     def of(self, export: Path) -> Row:
         for ticket in _TICKET.findall(f"{export.stem} {read_edit(export).source_name}".lower()):

@@ -4,7 +4,7 @@ Everything here is upright, and a box is (x, y, width, height) in pixels of the 
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ from ispw_tools.isp.noise import Noise
 from ispw_tools.isp.orientation import Box, stored_box, upright, upright_size
 from ispw_tools.isp.shading import Shading
 from ispw_tools.isp.white_patch import Patch, measure_patch
+from ispw_tools.survey.names import Names
 
 Floats = NDArray[np.float32]
 
@@ -161,3 +162,11 @@ def load_frames(dataset: DatasetFolder) -> dict[str, Frame]:
     made = {row["capture_id"]: row for row in dataset.rows("frames")}
     rows = [row | made[row["capture_id"]] for row in dataset.rows("captures") if row["capture_id"] in made]
     return {row["capture_id"]: Frame(dataset, row) for row in rows}
+
+
+def frame_names(frames: Iterable[Frame]) -> Names[Frame]:
+    """Finds a frame by its id, or by the name of its source or of a copy of that."""
+    names = {
+        name: frame for frame in frames for name in (frame.name, *(frame.row["raw_copies"] or []), frame.id)
+    }
+    return Names(names, "this dataset")

@@ -12,10 +12,9 @@ from ispw_tools.dataset.files import checksum, file_checksum, write_atomic
 from ispw_tools.dataset.folder import DatasetFolder, open_dataset
 from ispw_tools.dataset.spreadsheets import read_spreadsheet
 from ispw_tools.errors import UsageError
-from ispw_tools.night.frames import Frame, load_frames
+from ispw_tools.night.frames import Frame, frame_names, load_frames
 from ispw_tools.night.lights import assess
 from ispw_tools.night.marks import Mark, load_marks, mark_decision
-from ispw_tools.night.names import FrameNames
 from ispw_tools.night.workers import attempt, frame_workers, in_words
 
 DEFAULT_ANNOTATOR = "imported"
@@ -50,7 +49,7 @@ def import_marks(
     `annotator` is for the rows that name none.
     """
     night, table = open_dataset(dataset, "night"), Path(csv)
-    names, faults = FrameNames(load_frames(night).values()), []
+    names, faults = frame_names(load_frames(night).values()), []
     marks: dict[tuple[Frame, str], Mark] = defaultdict(Mark)
     for number, cells in read_spreadsheet(table, _COLUMNS[:5], _COLUMNS[5:]):
         cells = {column: _unguarded(text) for column, text in cells.items()}

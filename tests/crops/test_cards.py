@@ -88,7 +88,7 @@ def test_without_clocks_content_pairs_but_never_guesses(tmp_path):
     table.write_text("raw,target\nIMG_0002.dng,DSC_0003.JPG\n")
     assert plan(tmp_path, pairs=table)[1]["reason"] == "no_overlap"
     table.write_text("raw,target\nIMG_0002.dng,nothing.jpg\n")
-    with pytest.raises(UsageError, match=r"row 2: there is no nothing\.jpg"):
+    with pytest.raises(UsageError, match=r"row 2: nothing\.jpg is not in"):
         plan(tmp_path, pairs=table)
 
 

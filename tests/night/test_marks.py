@@ -69,7 +69,7 @@ def test_a_table_from_a_spreadsheet_is_read(root, tmp_path):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ("nowhere.dng,1,1,20,20", "not a frame"),
+        ("nowhere.dng,1,1,20,20", "nowhere.dng is not in this dataset"),
         ("NIGHT_0002.png,400,10,20,20", "320×480 upright"),
         ("NIGHT_0001.dng,-1,10,20,20", "outside"),
         ("NIGHT_0001.dng,1,10,0,20", "empty"),
