@@ -12,6 +12,7 @@ from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.dataset.pictures import read_picture
 from ispw_tools.errors import SourceError
 from ispw_tools.isp.colour import ColourProfile, srgb_decode
+from ispw_tools.isp.lamps import off_white_deg
 from ispw_tools.isp.sliders import automatic_sliders, finish
 from ispw_tools.isp.tone import key_stops
 from ispw_tools.metrics import angular_error
@@ -106,7 +107,7 @@ def _measure(evidence: Evidence, shot: Shot, blocks: Blocks, counts: NDArray) ->
             evidence.scene_light_deg = float(angular_error(estimates, light).min())
         if shot.colour_profile:
             profile = ColourProfile.from_dict(json.loads(shot.colour_profile))
-            angles = sensor.off_white_deg(profile, np.array([light, light[::-1]]))
+            angles = off_white_deg(profile, np.array([light, light[::-1]]))
             evidence.off_white_deg, evidence.mirrored_off_white_deg = angles.tolist()
 
 

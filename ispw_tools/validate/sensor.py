@@ -3,22 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ispw_tools.isp.colour import ColourProfile
-from ispw_tools.metrics import angular_error
 from ispw_tools.validate.reading import Blocks
 
-_WHITES_XY = np.array(
-    [
-        (0.561, 0.404),
-        (0.527, 0.413),
-        (0.477, 0.414),
-        (0.437, 0.404),
-        (0.38, 0.377),
-        (0.313, 0.329),
-        (0.299, 0.315),
-    ]
-)
-"""From a flame at 1,700 K along the black bodies to daylight at 7,500 K."""
 _LEAST_BLOCKS = 50
 
 
@@ -101,10 +87,3 @@ def _lamp_light(counts: NDArray, black_dn: NDArray) -> NDArray:
     ranks = burnt + np.linspace(1, 10 + 25 * np.sqrt(burnt), 16)  # a rim grows as the root of an area
     levels = [counts.shape[1] - 1 - np.searchsorted(plane, ranks).mean() for plane in from_top]
     return np.maximum(np.subtract(levels, black_dn), 1)
-
-
-def off_white_deg(profile: ColourProfile, lights: NDArray) -> NDArray:
-    """The angle from each of (K, 3) lights to the nearest that a flame, a white lamp or daylight has."""
-    knots = np.array([profile.neutral_of(white_xy) for white_xy in _WHITES_XY.tolist()])
-    locus = np.linspace(knots[:-1], knots[1:], 12).reshape(-1, 3)
-    return angular_error(lights[:, None], locus).min(axis=1)

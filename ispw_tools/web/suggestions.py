@@ -1,13 +1,11 @@
 """Likely white patches. They are only offered: nothing counts until a person accepts it."""
 
-from functools import lru_cache
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ispw_tools.align.features import shrink
-from ispw_tools.isp.colour import ColourProfile
+from ispw_tools.isp.lamps import off_white_deg
 from ispw_tools.isp.orientation import Box
 from ispw_tools.metrics import angular_error
 from ispw_tools.night.frames import Frame
@@ -15,8 +13,6 @@ from ispw_tools.night.frames import Frame
 _OFFERED, _TRIED = 3, 10
 _SEARCH_PX, _WINDOW_PX, _APART_PX = 300, 7, 30
 _ROUGHEST = 0.25
-# CIE x and y of lamps, from high-pressure sodium through tungsten and LEDs to daylight.
-_LAMPS_XY = ((0.525, 0.414), (0.448, 0.407), (0.380, 0.377), (0.346, 0.359), (0.313, 0.329))
 
 
 def suggest_boxes(frame: Frame) -> list[Box]:
@@ -44,17 +40,7 @@ def suggest_boxes(frame: Frame) -> list[Box]:
 
 def unlike_lamps_deg(frame: Frame, camera_rgb: NDArray) -> NDArray[np.float64]:
     """The angle from each (..., 3) colour to the nearest usual lamp's; 0 if the camera has no matrix."""
-    if not frame.colour:
-        return np.zeros(camera_rgb.shape[:-1])
-    nearest = (camera_rgb @ _lamps(frame.colour).T).max(axis=-1)
-    return np.degrees(np.arccos(np.minimum(nearest / np.linalg.norm(camera_rgb, axis=-1), 1)))
-
-
-@lru_cache(maxsize=8)
-def _lamps(profile: ColourProfile) -> NDArray[np.float64]:
-    corners = np.array([profile.neutral_of(xy) for xy in _LAMPS_XY])
-    lamps = np.linspace(corners[:-1], corners[1:], 6).reshape(-1, 3)
-    return lamps / np.linalg.norm(lamps, axis=1, keepdims=True)
+    return off_white_deg(frame.colour, camera_rgb) if frame.colour else np.zeros(camera_rgb.shape[:-1])
 
 
 def _doubt(frame: Frame, camera_rgb: NDArray[np.float32]) -> NDArray[np.float64]:
