@@ -46,5 +46,5 @@ def write_report(dataset: DatasetFolder, progress: bool = False) -> Report:
     else:
         from ispw_tools.night import report  # no other kind of dataset needs the night flow
 
-        report.write_report(dataset)
+        report.write_report(dataset, progress)
     return Report(page, balance)

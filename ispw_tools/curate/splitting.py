@@ -161,7 +161,7 @@ def _chosen(
         }
     shares = {split: share for split, share in _shares(ratios).items() if split not in closed}
     aliases = {fingerprint(seed, scene) if seed else scene: scene for scene in free}
-    dealt = deal_scenes({alias: sizes[scene] for alias, scene in aliases.items()}, shares)
+    dealt = deal_scenes({alias: sizes[scene] for alias, scene in sorted(aliases.items())}, shares)
     return splits | {aliases[alias]: split for alias, split in dealt.items()}
 
 

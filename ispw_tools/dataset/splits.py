@@ -39,14 +39,14 @@ def deal_scenes(
 ) -> dict[str, str]:
     """A split for each scene, given its number of captures and how many each split already holds.
 
-    The largest go first, each to the split that is furthest under its share. Empty splits are filled in
-    the order of `shares`, so none stays empty if there are enough scenes.
+    The largest go first, and equals in the order given, each to the split that is furthest under its share.
+    Empty splits are filled in the order of `shares`, so none stays empty if there are enough scenes.
     """
     counts = Counter(filled or {})
     wanted = [split for split, share in shares.items() if share > 0]
     total = (sum(sizes.values()) + sum(counts[split] for split in wanted)) / sum(shares.values())
     dealt = {}
-    for done, scene in enumerate(sorted(sizes, key=lambda scene: (-sizes[scene], scene))):
+    for done, scene in enumerate(sorted(sizes, key=lambda scene: -sizes[scene])):
         empty = [split for split in wanted if not counts[split]]
         if len(sizes) - done <= len(empty):
             split = empty[0]

@@ -1,5 +1,6 @@
 """Find the captures that show one scene, by content, and keep each scene in one split."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -68,9 +69,9 @@ def _place_new(
         else:
             fresh[ids[group[0]]] = group
     filled = Counter(place.split for place in [*old.values(), *placed.values()])
-    for scene, split in deal_scenes(
-        {scene: len(group) for scene, group in fresh.items()}, shares, filled
-    ).items():
+    # Larger pictures give more samples, which training needs most.
+    ranked = sorted(fresh, key=lambda scene: (-math.prod(captures[scene].size), scene))
+    for scene, split in deal_scenes({scene: len(fresh[scene]) for scene in ranked}, shares, filled).items():
         placed |= {ids[number]: Place(scene, split) for number in fresh[scene]}
     return placed
 

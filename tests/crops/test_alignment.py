@@ -107,13 +107,14 @@ def test_a_small_16_bit_photo_gives_crops_and_a_note(tmp_path):
 
 
 def test_the_real_pairs(real_data, tmp_path):
-    build_crops(real_data / "real-pairs" / "raw", real_data / "real-pairs" / "dslr", tmp_path, progress=False)
+    summary = build_crops(real_data / "real-pairs" / "raw", real_data / "real-pairs" / "dslr", tmp_path)
     dataset = open_dataset(tmp_path)
     captures = dataset.rows("captures")
     assert [row["target_source"] for row in captures] == [f"shot_{letter}.jpg" for letter in "cdab"]
     assert {row["capture_id"] for row in dataset.rows("crops") if row["kept"]} == {
         row["capture_id"] for row in captures
     }
+    assert summary.kept["train"] > summary.kept["val"] + summary.kept["test"]
 
 
 def test_results_do_not_depend_on_where_arrays_lie_in_memory(shoot):
