@@ -113,9 +113,7 @@ def test_benchmark_equals_the_local_pool_with_relative_paths(cluster, crops, tmp
         with losing_a_worker(cluster, "score_tasks") as address:
             remote = benchmark_dataset("ds", out="remote", scheduler=address, **options)
     assert remote.faults == []
-    for ours, theirs in zip(remote.per_sample.to_pylist(), local.per_sample.to_pylist(), strict=True):
-        # OpenCV rounds the colour difference by where an array lies in memory, in any two runs.
-        assert ours == theirs | {"delta_e": pytest.approx(theirs["delta_e"], abs=1e-6)}
+    assert remote.per_sample.equals(local.per_sample)
 
 
 def test_an_item_that_always_kills_its_worker_spares_the_others():

@@ -5,7 +5,7 @@ Decisions are only ever appended. The latest one of a kind and key counts; the o
 
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,6 +79,12 @@ class Decisions:
     def latest(self, kind: str, prefix: str = "") -> dict[str, Decision]:
         """The last decision on each key that starts with `prefix`, withdrawals included."""
         return {row[1]: Decision(*row) for row in self._latest(kind, prefix)}
+
+    def latest_of(self, kind: str, keys: Iterable[str]) -> dict[str, Decision]:
+        """As `latest`, for these keys alone."""
+        condition = "key IN (SELECT value FROM json_each(?)) GROUP BY key"
+        rows = self._select("max(revision)", condition, kind, json.dumps(list(keys)))
+        return {row[1]: Decision(*row) for row in rows}
 
     def values(self, kind: str, prefix: str = "") -> dict[str, Any]:
         """What stands now, by key."""

@@ -49,12 +49,13 @@ def review_routes(dataset: DatasetFolder, applier: Applier) -> APIRouter:
 
     @routes.post("/crops/rows")
     def rows(numbers: Annotated[list[int], Body(max_length=MOST_AT_ONCE)]) -> Row:
-        crops, reviews = index(), dataset.decisions.latest(REVIEW)
+        crops = index()
         found = crops.rows(numbers)
         keys = {row[name] for row in found for name in ("crop_id", "capture_id")}
+        reviews = dataset.decisions.latest_of(REVIEW, keys)
         return {
             "rows": [_shown(row, crops.captures.get(row["capture_id"], {})) for row in found],
-            "reviews": {key: standing(reviews[key]) for key in keys if key in reviews},
+            "reviews": {key: standing(review) for key, review in reviews.items()},
         }
 
     @routes.get("/crops/picture")
@@ -85,7 +86,7 @@ def review_routes(dataset: DatasetFolder, applier: Applier) -> APIRouter:
         try:
             revisions = dataset.decisions.record(REVIEW, change.values, change.author, based_on)
         except StaleDecision:
-            reviews = dataset.decisions.latest(REVIEW)
+            reviews = dataset.decisions.latest_of(REVIEW, change.values)
             return conflict({key: standing(reviews.get(key)) for key in change.values})
         applier.notify()
         return {"revisions": revisions}

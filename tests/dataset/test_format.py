@@ -134,6 +134,7 @@ def test_decisions_keep_their_history_and_refuse_a_stale_change(tmp_path):
     with pytest.raises(StaleDecision):
         decisions.record("mark", {"b": 3, "a": 4}, based_on=first)
     assert decisions.values("mark") == {"b": 2}
+    assert decisions.latest_of("mark", ["a", "c"]) == {"a": decisions.history("mark", "a")[-1]}
     assert [(one.value, one.author) for one in decisions.history("mark", "a")] == [([1], "ada"), (None, None)]
 
 
