@@ -16,10 +16,12 @@ from contextlib import ExitStack, chdir
 from itertools import pairwise, product
 from pathlib import Path
 
+import cv2
 import httpx
 import loky
 import numpy as np
 import pytest
+import torch
 from distributed import LocalCluster
 from PIL import Image
 
@@ -220,7 +222,10 @@ class OneThread(ThreadPoolExecutor):
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory):
-    return Reader(tmp_path_factory.mktemp("stock"))
+    threads = cv2.getNumThreads(), torch.get_num_threads()
+    yield Reader(tmp_path_factory.mktemp("stock"))
+    cv2.setNumThreads(threads[0])  # workers set these, and here they are threads of the tests' process
+    torch.set_num_threads(threads[1])
 
 
 @pytest.mark.parametrize(("example", "modules"), examples())
