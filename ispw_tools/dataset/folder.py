@@ -108,29 +108,29 @@ class DatasetFolder:
         return Manifest(self.manifest_path(name))
 
 
-def open_dataset(path: str | Path, kind: Kind | None = None) -> DatasetFolder:
+def open_dataset(dataset: str | Path, kind: Kind | None = None) -> DatasetFolder:
     """Open a dataset for reading, and check that it is of the `kind` needed."""
-    root = Path(path).absolute()
+    root = Path(dataset).absolute()
     description = root / "dataset.json"
     if not description.is_file():
         raise UsageError(
-            f"{path} is not a dataset: it has no dataset.json. Name a folder that ispw-tools made."
+            f"{dataset} is not a dataset: it has no dataset.json. Name a folder that ispw-tools made."
         )
     try:
         info = json.loads(description.read_bytes())
     except ValueError as error:
         raise DatasetError(f"{description} is damaged ({error}). Restore it from a copy.") from None
     if not isinstance(info, dict) or info.get("format") != FORMAT:
-        raise UsageError(f"{path} was not made by ispw-tools, so it is left alone. Name another folder.")
+        raise UsageError(f"{dataset} was not made by ispw-tools, so it is left alone. Name another folder.")
     if info.get("format_version", 0) > FORMAT_VERSION:
         raise DatasetError(
-            f"{path} has format version {info['format_version']}, newer than the {FORMAT_VERSION} that this "
-            "ispw-tools reads. Upgrade ispw-tools."
+            f"{dataset} has format version {info['format_version']}, newer than the {FORMAT_VERSION} that "
+            "this ispw-tools reads. Upgrade ispw-tools."
         )
     if lacking := {"format_version", "kind", "settings", "sources"} - info.keys():
         raise DatasetError(f"{description} is damaged (it lacks {min(lacking)}). Restore it from a copy.")
     if kind and info["kind"] != kind:
-        raise UsageError(f"{path} is a {info['kind']} dataset, and this needs a {kind} one. Name another.")
+        raise UsageError(f"{dataset} is a {info['kind']} dataset, and this needs a {kind} one. Name another.")
     return DatasetFolder(root, info)
 
 
