@@ -118,6 +118,8 @@ def _picture(run: Run, sample: Sample, advance: _Advance) -> NDArray[np.uint8]:
 
 def _destinations(given: list[Path], out: Path, overwrite: bool) -> dict[Path, Path]:
     """Each source's picture. A folder's subfolders are kept, since cameras reuse their file names."""
+    if out.is_file():
+        raise UsageError(f"{out} is a file. Name a folder with -o.")
     pictures: dict[Path, Path] = {}
     for path in given:
         names = (

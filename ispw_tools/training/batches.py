@@ -16,7 +16,7 @@ from ispw_tools.models.base import Batch
 from ispw_tools.training.crops import CropDataset
 from ispw_tools.training.flow import raw_flow
 from ispw_tools.training.frames import NightDataset
-from ispw_tools.training.machine import Machine, one_ahead
+from ispw_tools.training.machine import Machine
 from ispw_tools.training.recipes import Design
 from ispw_tools.training.samples import Arrays, Samples
 
@@ -49,10 +49,11 @@ class Batches(Dataset[Batch | IspwError]):
     processes: int = 1
 
     def load(self, steps: range, machine: Machine) -> Generator[Batch]:
-        """These steps' batches in order, made ahead by the machine's loader processes or its lanes."""
-        if machine.lanes > 1 and not machine.jobs:
+        """These steps' batches in order, made ahead by the machine's loader processes if it has any."""
+        # Whole frames take seconds to decode. On a crop's many short calls, threads would only collide.
+        if isinstance(self.samples, NightDataset) and machine.lanes > 1 and not machine.jobs:
             with machine.side_by_side() as each:
-                yield from map(_stacked, one_ahead(each(self._draw, self._places(step)) for step in steps))
+                yield from (_stacked(each(self._draw, self._places(step))) for step in steps)
             return
         for batch in DataLoader(
             self,

@@ -73,8 +73,12 @@ def _check_folder(path: Path, description: dict[str, Any]) -> None:
         return
     was, now = (one["settings"] | one | {"settings": None, "dataset": None} for one in (stored, description))
     if changed := [name for name in now if was.get(name) != now[name]]:
-        name = "model" if "model" in changed else "size" if "size" in changed else changed[0]
-        change = "other samples" if name == "samples" else f"{name} {was.get(name)}, not {now[name]}"
+        name = next(name for name in ("model", "size", *changed) if name in changed)
+        change = f"{name} {was.get(name)}, not {now[name]}"
+        if name == "samples":
+            change = "other samples"
+        elif name == "plan":
+            change = f"{sum(was[name].values()):,} steps, not {sum(now[name].values()):,}"
         raise UsageError(
             f"{path} holds a run with {change}. Repeat its command to resume it, or choose a new folder "
             f"with -o; --init {path} starts from its weights."

@@ -1,13 +1,12 @@
 """Where and how networks run: the device, precision, compilation, threads, and torchrun's processes."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
-from itertools import chain, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import torch
@@ -18,7 +17,6 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.models.base import Batch
 
-Item = TypeVar("Item")
 Map = Callable[..., Iterator[Any]]
 
 
@@ -116,11 +114,6 @@ def choose_machine(
 def usable_cores() -> int:
     """Those that this process may run on. A cluster's job often has few of its machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """Each item, once the next has been made too: the lanes then have work while this one is used."""
-    return (item for item, _ in pairwise(chain[Any](items, [None])))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle, pairwise
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from ispw_tools.models.base import Batch, IspModel
 from ispw_tools.training.inputs import Floats, coordinates, shrunk
-from ispw_tools.training.machine import Machine, one_ahead
+from ispw_tools.training.machine import Machine
 
 _Span = tuple[int, int]
 _OVERLAPS_A_STEP, _LONGEST_STEP = 6, 384
@@ -69,8 +69,9 @@ def render_bands(
     carried = np.zeros((0, zoom * width, 3), np.float32)
     alone = len(rows) == len(columns) == 1
     with (replace(machine, lanes=1) if alone else machine).side_by_side() as each:
-        started = one_ahead(each(partial(weighted_tile, row), columns) for row in rows)
-        for (top, bottom), tiles in zip(rows, started, strict=True):
+        # In pairs, so that the next row has been started and no lane waits at the end of this one.
+        started = pairwise(chain((each(partial(weighted_tile, row), columns) for row in rows), [iter(())]))
+        for (top, bottom), (tiles, _) in zip(rows, started, strict=True):
             band = np.zeros((zoom * (bottom - top), zoom * width, 3), np.float32)
             band[: len(carried)] = carried
             for (left, right), picture in zip(columns, tiles, strict=True):

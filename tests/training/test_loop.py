@@ -292,6 +292,8 @@ def test_no_folder_and_no_other_run_is_overwritten(crops, tmp_path):
     before = weights(again().path)
     with pytest.raises(UsageError, match="seed 0, not 1"):
         again(seed=1)
+    with pytest.raises(UsageError, match="1 steps, not 2"):
+        train(crops, tmp_path / "run", SMALL, steps=2)
     with pytest.raises(UsageError, match="batch 8, not 4"):
         again(settings={"batch": 4})
     with pytest.raises(UsageError, match="other samples"):

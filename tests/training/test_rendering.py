@@ -130,6 +130,8 @@ def test_the_command_renders_the_rest_after_a_bad_file_and_replaces_nothing(run,
             main(arguments + extra)
         assert (exit.value.code, message in capsys.readouterr().err) == (status, True)
     assert read_picture(tmp_path / "out/good.png").shape == (96, 64, 3)
+    with pytest.raises(UsageError, match="is a file"):
+        render_raws(run, [tmp_path / "raws"], tmp_path / "out/good.png")
     with pytest.raises(UsageError, match="both become"):
         render_raws(run, ["a/1.dng", "b/1.CR2"], tmp_path)
     with pytest.raises(UsageError, match="one of the RAW files"):
