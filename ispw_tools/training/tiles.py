@@ -6,7 +6,7 @@ is left, the effect of a tile's own border, is cut off and blended away.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -66,11 +66,12 @@ def render_bands(
         picture *= _ramps(column, width, zoom, overlap)[:, None].repeat(3, 1)
         return picture
 
+    tiles: Iterable[Floats]
     carried = np.zeros((0, zoom * width, 3), np.float32)
     alone = len(rows) == len(columns) == 1
     with (replace(machine, lanes=1) if alone else machine).side_by_side() as each:
         # In pairs, so that the next row has been started and no lane waits at the end of this one.
-        started = pairwise(chain((each(partial(weighted_tile, row), columns) for row in rows), [iter(())]))
+        started = pairwise(chain((each(partial(weighted_tile, row), columns) for row in rows), [[]]))
         for (top, bottom), (tiles, _) in zip(rows, started, strict=True):
             band = np.zeros((zoom * (bottom - top), zoom * width, 3), np.float32)
             band[: len(carried)] = carried
