@@ -32,7 +32,7 @@ def unit_range(picture: NDArray) -> Floats:
         return picture.astype(np.float32, copy=False)
     if picture.dtype not in (np.uint8, np.uint16):
         raise ValueError(f"A picture is uint8, uint16 or float, not {picture.dtype}.")
-    return np.divide(picture, np.iinfo(picture.dtype).max, dtype=np.float32)
+    return np.divide(np.ascontiguousarray(picture), np.iinfo(picture.dtype).max, dtype=np.float32)
 
 
 def psnr(prediction: NDArray, target: NDArray, valid: NDArray | None = None) -> float:

@@ -13,7 +13,7 @@ from ispw_tools.camera.raw import read_raw
 from ispw_tools.camera.records import MosaicDefaults, Raw
 from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import SourceError, UsageError
-from ispw_tools.isp.mosaic import normalise
+from ispw_tools.isp.mosaic import mirrored_to_rggb, normalise
 from ispw_tools.isp.orientation import upright
 from ispw_tools.night.denoise import denoise_raw
 from ispw_tools.progress import progress_bar
@@ -36,7 +36,7 @@ class Rendered:
 
 def render_raws(
     run: Run | str | Path,
-    raws: Sequence[str | Path],
+    raws: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
     denoise: bool = True,
@@ -56,7 +56,8 @@ def render_raws(
     run = run if isinstance(run, Run) else load_run(run, device)
     run.require_rendering()
     rendered = Rendered([], [])
-    pictures = _destinations([Path(raw) for raw in raws], Path(out), overwrite)
+    given = [raws] if isinstance(raws, str | Path) else raws
+    pictures = _destinations(list(map(Path, given)), Path(out), overwrite)
     layout = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}]"
     with progress_bar("Rendering", progress, total=len(pictures), bar_format=layout) as bar:
         for done, (source, picture) in enumerate(pictures.items(), 1):
@@ -86,7 +87,7 @@ def render_frame(run: Run, raw: Raw, denoise: bool = True, advance: _Advance = N
 def packed_sample(raw: Raw, shading: bool = False) -> Sample:
     """A whole frame as `CropDataset` would serve it, with a row and column mirrored in to make it RGGB."""
     (left, top), (height, width) = raw.red_xy, raw.mosaic_dn.shape
-    mosaic = np.pad(raw.mosaic_dn, ((top, (top + height) % 2), (left, (left + width) % 2)), "reflect")
+    mosaic = mirrored_to_rggb(raw.mosaic_dn, raw.cfa)
     sensor = Sensor((width, height), "RGGB", raw.black_dn, raw.white_dn, raw.shading if shading else None)
     brightness = float(normalise(mosaic[None, ::2, 1::2], raw.black_dn[1], raw.white_dn).mean())
     return {

@@ -40,6 +40,15 @@ def unpack(planes: NDArray, cfa: str) -> NDArray:
     return mosaic
 
 
+def mirrored_to_rggb(mosaic: NDArray, cfa: str) -> NDArray:
+    """A copy that starts on red and has even sides. The original starts at its `red_xy(cfa)`.
+
+    Mirroring about the edge keeps the pattern.
+    """
+    (left, top), (height, width) = red_xy(cfa), mosaic.shape
+    return np.pad(mosaic, ((top, (top + height) % 2), (left, (left + width) % 2)), "reflect")
+
+
 def normalise(
     planes: NDArray, black_dn: float | Sequence[float] | NDArray, white_dn: float
 ) -> NDArray[np.float32]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ispw_tools.camera.records import Raw
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.hot_pixels import remove_hot_pixels
-from ispw_tools.isp.mosaic import clip_level, normalise, pack, red_xy, sites_yx
+from ispw_tools.isp.mosaic import clip_level, mirrored_to_rggb, normalise, pack, red_xy, sites_yx
 from ispw_tools.isp.noise import Noise, frame_noise
 
 if TYPE_CHECKING:
@@ -58,9 +58,8 @@ def denoise_raw(
 
     Clipped areas keep their values, so that they can still be told. With no denoiser nothing changes.
     """
-    # Mirroring about the edge keeps the pattern, so each plane lies where it does in an RGGB mosaic.
     (left, top), (height, width) = red_xy(raw.cfa), raw.mosaic_dn.shape
-    padded = np.pad(raw.mosaic_dn, ((top, (top + height) % 2), (left, (left + width) % 2)), "reflect")
+    padded = mirrored_to_rggb(raw.mosaic_dn, raw.cfa)
     planes = normalise(pack(padded, "RGGB"), raw.black_dn, raw.white_dn)
     noise = frame_noise(planes, raw.noise_profile, clip_level(raw.black_dn, raw.white_dn, raw.clip_dn))
     if denoiser is None:

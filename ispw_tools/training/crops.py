@@ -9,8 +9,9 @@ import torch
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import Row
 from ispw_tools.isp.orientation import Box
+from ispw_tools.metrics import unit_range
 from ispw_tools.training.inputs import Sensor, as_shot_gains, coordinates, stored_shading
-from ispw_tools.training.samples import Arrays, Sample, Samples, as_tensors, unit_range
+from ispw_tools.training.samples import Arrays, Sample, Samples, as_tensors
 
 _CROP_COLUMNS = ["capture_id", "x", "y", "ev", "split", "raw_path", "target_path", "mask_path"]
 _HASHES = ["raw_sha256", "target_sha256"]

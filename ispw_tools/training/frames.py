@@ -12,8 +12,9 @@ from ispw_tools.dataset.folder import Row
 from ispw_tools.errors import UsageError
 from ispw_tools.isp.mosaic import normalise
 from ispw_tools.isp.orientation import Box, stored_box, upright, upright_size
+from ispw_tools.metrics import unit_range
 from ispw_tools.training.inputs import Floats, Sensor, shrunk, stored_shading
-from ispw_tools.training.samples import Arrays, Sample, Samples, as_tensors, unit_range
+from ispw_tools.training.samples import Arrays, Sample, Samples, as_tensors
 
 _IDENTITY = np.eye(3).ravel().tolist()
 

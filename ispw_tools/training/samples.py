@@ -93,10 +93,5 @@ class Samples(Dataset[Sample]):
         return picture
 
 
-def unit_range(picture: NDArray) -> Floats:
-    """An 8- or 16-bit picture from 0 to 1, contiguous."""
-    return np.divide(np.ascontiguousarray(picture), np.iinfo(picture.dtype).max, dtype=np.float32)
-
-
 def as_tensors(arrays: Arrays) -> Sample:
     return {name: torch.from_numpy(array) for name, array in arrays.items()}

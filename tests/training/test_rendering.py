@@ -135,7 +135,7 @@ def test_the_command_renders_the_rest_after_a_bad_file_and_replaces_nothing(run,
     with pytest.raises(UsageError, match="both become"):
         render_raws(run, ["a/1.dng", "b/1.CR2"], tmp_path)
     with pytest.raises(UsageError, match="one of the RAW files"):
-        render_raws(run, [tmp_path / "mosaic.png"], tmp_path, overwrite=True)
+        render_raws(run, str(tmp_path / "mosaic.png"), tmp_path, overwrite=True)
 
 
 def test_a_run_that_levels_by_the_shot_renders_two_lights_alike(run):
