@@ -49,17 +49,21 @@ class DngTags:
 
     def is_plain(self, shape: tuple[int, int]) -> bool:
         """Whether the file holds a mosaic of this shape as bare 16-bit values, linear up to white."""
-        main = self._main
+        main, planes = self._main, self.numbers("CFAPlaneColor")
         return (
-            main.is_final
+            main.compression == tifffile.COMPRESSION.NONE
+            and sum(main.databytecounts) >= main.nbytes
             and (main.shape, main.bitspersample, main.sampleformat) == (shape, 16, tifffile.SAMPLEFORMAT.UINT)
             and "LinearizationTable" not in self._tags
+            and (planes is None or planes.tolist() == [0, 1, 2])
             and all(self.number(name) in (0, 1) for name in ("LinearResponseLimit", "CFALayout"))
         )
 
     def stored(self, content: bytes) -> NDArray:
-        """The whole frame of a file that `is_plain`, as a view of its content."""
+        """The whole frame of a file that `is_plain`, if possible as a view of its content."""
         main = self._main
+        if not main.is_final:  # LibRaw scrambles strips that lie apart, and a tile wider than the frame
+            return main.asarray()
         return np.ndarray(main.shape, main.parent.byteorder + "u2", content, main.dataoffsets[0])
 
     def pattern(self, visible_yx: tuple[int, int] | None = None) -> str:

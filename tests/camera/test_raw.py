@@ -87,6 +87,8 @@ def test_pattern_black_and_shading_stay_with_their_colour_in_any_active_area(tmp
         ([(Base.LinearResponseLimit, "2I", 1, (1, 1))], False),
         ([(Base.LinearResponseLimit, "2I", 1, (4, 5))], True),
         ([(Base.LinearizationTable, "H", 1024, tuple(range(1023, -1, -1)))], True),
+        ([(Base.CFAPlaneColor, "B", 3, (0, 1, 2))], False),
+        ([(Base.CFAPlaneColor, "B", 3, (2, 1, 0))], True),
     ],
 )
 def test_an_uncompressed_dng_is_read_as_libraw_reads_it(tmp_path, monkeypatch, order, area, tags, by_libraw):
@@ -100,6 +102,21 @@ def test_an_uncompressed_dng_is_read_as_libraw_reads_it(tmp_path, monkeypatch, o
     monkeypatch.setattr(libraw, "_as_stored", lambda _: None)
     np.testing.assert_equal(vars(ours), vars(read_raw(path)))
     assert ours.mosaic_dn.flags.c_contiguous and ours.mosaic_dn.flags.writeable
+
+
+@pytest.mark.parametrize("tile", [(16, 16), (32, 48), (64, 96), (128, 128)])
+def test_an_uncompressed_dng_in_tiles(tmp_path, monkeypatch, tile):
+    monkeypatch.setattr(tifffile, "imwrite", partial(tifffile.imwrite, tile=tile, byteorder=">"))
+    np.testing.assert_array_equal(read_raw(write_dng(tmp_path / "a.dng", MOSAIC)).mosaic_dn, MOSAIC)
+
+
+def test_an_uncompressed_dng_whose_strips_are_out_of_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(tifffile, "imwrite", partial(tifffile.imwrite, rowsperstrip=len(MOSAIC) // 2))
+    path = write_dng(tmp_path / "a.dng", np.roll(MOSAIC, len(MOSAIC) // 2, axis=0))
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        offsets = tiff.pages.first.tags["StripOffsets"]
+        offsets.overwrite(offsets.value[::-1])
+    np.testing.assert_array_equal(read_raw(path).mosaic_dn, MOSAIC)
 
 
 def test_gain_maps_keep_their_axes(tmp_path):
