@@ -18,7 +18,7 @@ from ispw_tools.curate.rulings import NOT_CUT, Changes, Court, limits_in_force
 from ispw_tools.dataset.columns import array_of, table_of, take
 from ispw_tools.dataset.folder import DatasetFolder, Row
 from ispw_tools.dataset.splits import HELD_OUT, Place, stored_places
-from ispw_tools.errors import SourceError
+from ispw_tools.errors import DatasetError, SourceError
 from ispw_tools.jobs import Crashed, Workers
 
 
@@ -65,7 +65,13 @@ def _placed(row: Row, places: dict[str, Place]) -> Row:
 def _settled(
     dataset: DatasetFolder, court: Court, workers: Workers | None, changes: Changes, progress: bool
 ) -> Iterator[pa.Table]:
-    for crops in dataset.manifest("crops").chunks(None, "Rewriting", progress):
+    manifest = dataset.manifest("crops")
+    for crops in manifest.chunks(None, "Rewriting", progress):
+        if crops.schema != manifest.schema:
+            raise DatasetError(
+                f"{manifest.path} has other columns or types than it was built with, as after saving it from "
+                "pandas. Build the dataset again."
+            )
         ruling = court.rule(crops)
         restored = np.flatnonzero(ruling.kept & ~ruling.was_kept)
         if not dataset.imported and len(bare := _without_pictures(dataset, crops, restored)):

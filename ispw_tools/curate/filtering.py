@@ -39,7 +39,10 @@ def filter_crops(
     chosen |= {"max_clipped": max_clipped, "min_sharpness": min_sharpness}
     if thin_flat is not None and (min_sharpness is not None or not 0 <= thin_flat < 1):
         raise UsageError("--thin-flat takes a share from 0 to under 1, and replaces --min-sharpness.")
-    with nullcontext(open_dataset(dataset, "crops")) if dry_run else writing(dataset, "crops") as folder:
+    with (
+        nullcontext(open_dataset(dataset, "crops")) if dry_run else writing(dataset, "crops") as folder,
+        Workers(jobs, progress=progress) as workers,
+    ):
         if folder.imported and any(value is not None for value in (*chosen.values(), thin_flat)):
             raise UsageError(
                 f"{dataset} was imported, so its crops have no measures to set limits on. Reject crops with "
@@ -54,8 +57,7 @@ def filter_crops(
         if not folder.imported:
             folder.decisions.record("limits", {"crops": vars(limits)})
             folder.update(settings=folder.info["settings"] | {"limits": vars(limits)})
-        with Workers(jobs, progress=progress) as workers:
-            changes = apply_decisions(folder, workers)
+        changes = apply_decisions(folder, workers)
         write_report(folder, progress)
         return changes
 

@@ -107,6 +107,10 @@ def import_dataset(
             write_import(dataset, chosen, folder, items)
             if dataset.decisions.path.exists():
                 apply_decisions(dataset)
+                notes.append(
+                    f"These counts are the download's. Reviews and splits decided in {out} outrank them: "
+                    "`ispw-tools report` shows the result."
+                )
             write_report(dataset, progress)
     return Imported(chosen, matched, items, [*notes, *_differences(chosen, items)])
 

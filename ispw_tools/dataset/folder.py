@@ -84,7 +84,7 @@ class DatasetFolder:
         return self.manifest_path(manifest).is_file()
 
     def table(self, manifest: str, columns: Sequence[str] | None = None) -> "pa.Table":
-        with self.manifest(manifest).opened() as file:
+        with self.manifest(manifest).opened(columns) as file:
             return file.read(columns)
 
     def batches(self, manifest: str, columns: Sequence[str] | None = None) -> "Iterator[pa.RecordBatch]":

@@ -36,14 +36,22 @@ class Manifest:
             return file.metadata.num_rows
 
     @contextmanager
-    def opened(self, coded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
-        """The file, whose `coded` columns are read as dictionaries."""
+    def opened(
+        self, needed: Sequence[str] | None = None, coded: Sequence[str] = ()
+    ) -> Iterator[pq.ParquetFile]:
+        """The file, if it has the `needed` columns. The `coded` ones are read as dictionaries."""
         if not self.path.is_file():
             raise DatasetError(
                 f"{self.path} is missing. Run the command that builds this dataset to its end."
             )
         try:
-            with pq.ParquetFile(self.path, pre_buffer=False, read_dictionary=coded) as file:
+            metadata = pq.read_metadata(self.path)
+            absent = set(self.schema.names) - set(metadata.schema.to_arrow_schema().names)
+            if lacking := absent.intersection(needed or ()):
+                raise DatasetError(f"{self.path} lacks the column {min(lacking)}. Build the dataset again.")
+            with pq.ParquetFile(
+                self.path, metadata=metadata, pre_buffer=False, read_dictionary=coded
+            ) as file:
                 yield file
         except (pa.ArrowInvalid, OSError) as error:
             raise DatasetError(f"{self.path} is damaged ({error}). Build the dataset again.") from None
@@ -57,7 +65,7 @@ class Manifest:
     ) -> Iterator[pa.RecordBatch]:
         """With `progress`, a pass that takes over a second shows a bar."""
         with (
-            self.opened(coded) as file,
+            self.opened(columns, coded) as file,
             progress_bar(label, progress, total=file.metadata.num_rows, delay=1, leave=False) as bar,
         ):
             for batch in file.iter_batches(_GROUP_ROWS, columns=columns, use_threads=False):
@@ -85,7 +93,7 @@ class Manifest:
     ) -> dict[int, dict[str, Any]]:
         """These rows by number, in order. Only the parts of the file that hold them are read."""
         wanted, rows = np.array(sorted(set(numbers)), int), []
-        with self.opened() as file:
+        with self.opened(columns) as file:
             starts = np.cumsum(
                 [0, *(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))]
             )

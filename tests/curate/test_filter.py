@@ -3,6 +3,7 @@ import sys
 from collections import Counter
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,7 +18,7 @@ from ispw_tools.curate.verifying import verify_dataset
 from ispw_tools.dataset.decisions import REVIEW
 from ispw_tools.dataset.folder import DatasetFolder, building, open_dataset, writing
 from ispw_tools.dataset.splits import Place, store_places
-from ispw_tools.errors import UsageError
+from ispw_tools.errors import DatasetError, UsageError
 from ispw_tools.report.balance import balance_of
 from ispw_tools.report.census import Census, crop_centres
 
@@ -34,6 +35,28 @@ def review(dataset, verdicts):
     dataset.decisions.record(REVIEW, verdicts)
     with writing(dataset.root) as opened:
         return apply_decisions(opened)
+
+
+@pytest.mark.parametrize("column", ["reason", "sharpness"])
+@pytest.mark.parametrize("function", [filter_crops, report_dataset])
+def test_a_manifest_that_lacks_a_column_is_refused(crops, function, column):
+    pq.write_table(crops.table("crops").drop_columns(column), crops.manifest_path("crops"))
+    with pytest.raises(DatasetError, match=f"lacks the column {column}"):
+        function(crops.root)
+
+
+def test_a_manifest_that_another_program_changed_is_refused_and_left_alone(crops):
+    table = crops.table("crops")
+    pq.write_table(table.append_column("mine", table["ncc"]), crops.manifest_path("crops"))
+    with pytest.raises(DatasetError, match="other columns or types"):
+        filter_crops(crops.root, min_ncc=1)
+    assert "mine" in crops.table("crops").schema.names
+
+
+def test_a_refused_call_stores_no_limit(crops):
+    with pytest.raises(UsageError, match="--jobs"):
+        filter_crops(crops.root, min_ncc=1, jobs=0)
+    assert not pending_changes(open_dataset(crops.root)).rows
 
 
 def test_restored_crops_are_those_of_a_fresh_build_and_a_later_build_agrees(crops, build, tmp_path):

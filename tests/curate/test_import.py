@@ -401,7 +401,9 @@ def test_importing_again_takes_in_new_files_and_keeps_decisions(zrr, tmp_path):
     open_dataset(tmp_path / "ds").decisions.record("review", {"test-1": False})
     put_pair(zrr / "val/huawei_raw/0.png", zrr / "val/canon/0.png")
 
-    assert import_dataset("zrr", zrr, tmp_path / "ds").counts["val"] == 1
+    again = import_dataset("zrr", zrr, tmp_path / "ds")
+    assert again.counts["val"] == 1
+    assert any("outrank" in note for note in again.notes)
 
     assert [row["crop_id"] for row in open_dataset(tmp_path / "ds").rows("crops") if not row["kept"]] == [
         "test-1"
