@@ -6,6 +6,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+IN_TENTHS = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}]"
+"""The `bar_format` of a bar that moves by shares of an item."""
 _LOG_PAUSE_S = 10
 
 
@@ -16,3 +18,8 @@ def progress_bar(label: str, shown: bool, items: Iterable[Any] | None = None, **
     """
     pace = {} if sys.stderr.isatty() else {"mininterval": _LOG_PAUSE_S, "delay": _LOG_PAUSE_S}
     return tqdm(items, label, **{"disable": not shown, "unit": "", **pace, **options})
+
+
+def waiting(label: str, shown: bool = True) -> tqdm:
+    """A line that names work which cannot be counted. It goes when it is closed."""
+    return progress_bar(label, shown, bar_format="{desc}", leave=False)

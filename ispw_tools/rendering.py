@@ -1,7 +1,7 @@
 """`render`: camera RAW files through a trained run, as whole upright frames."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,14 +16,12 @@ from ispw_tools.errors import SourceError, UsageError
 from ispw_tools.isp.mosaic import mirrored_to_rggb, normalise
 from ispw_tools.isp.orientation import upright
 from ispw_tools.night.denoise import denoise_raw
-from ispw_tools.progress import progress_bar
+from ispw_tools.progress import IN_TENTHS, progress_bar, waiting
 from ispw_tools.training.inputs import Sensor, as_shot_gains, coordinates
 from ispw_tools.training.machine import memory_explained
-from ispw_tools.training.runs import Run, load_run
+from ispw_tools.training.runs import Advance, Run, load_run
 from ispw_tools.training.samples import Sample
 from ispw_tools.training.tiles import to_8_bits
-
-_Advance = Callable[[float], object] | None
 
 
 @dataclass(frozen=True)
@@ -58,12 +56,12 @@ def render_raws(
     rendered = Rendered([], [])
     given = [raws] if isinstance(raws, str | Path) else raws
     pictures = _destinations(list(map(Path, given)), Path(out), overwrite)
-    layout = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}]"
-    with progress_bar("Rendering", progress, total=len(pictures), bar_format=layout) as bar:
+    with progress_bar("Rendering", progress, total=len(pictures), bar_format=IN_TENTHS) as bar:
+        advance = bar.update if progress else None
         for done, (source, picture) in enumerate(pictures.items(), 1):
             try:
                 with memory_explained("Close other programs, or render with --device cpu."):
-                    write_png(picture, render_frame(run, read_raw(source, defaults), denoise, bar.update))
+                    write_png(picture, render_frame(run, read_raw(source, defaults), denoise, advance))
                 rendered.pictures.append(picture)
             except SourceError as fault:
                 rendered.faults.append(fault)
@@ -71,14 +69,15 @@ def render_raws(
     return rendered
 
 
-def render_frame(run: Run, raw: Raw, denoise: bool = True, advance: _Advance = None) -> NDArray[np.uint8]:
+def render_frame(run: Run, raw: Raw, denoise: bool = True, advance: Advance = None) -> NDArray[np.uint8]:
     """A frame as (H, W, 3) sRGB, upright, with a pixel for each of the visible mosaic's.
 
     CBUnet learns from denoised frames, so its input is denoised first. The other models do that themselves.
-    `advance` is called with the share of the frame that each band of tiles has added.
     """
     if run.design.kind == "night":
-        return _picture(run, _night_sample(run, raw, denoise), advance)
+        with waiting("Denoising", denoise and advance is not None):
+            sample = _night_sample(run, raw, denoise)
+        return _picture(run, sample, advance)
     (left, top), (height, width) = raw.red_xy, raw.mosaic_dn.shape
     picture = _picture(run, packed_sample(raw, run.design.recipe.shading), advance)
     return upright(picture[top : top + height, left : left + width], raw.tags.orientation)
@@ -108,19 +107,14 @@ def _night_sample(run: Run, raw: Raw, denoise: bool) -> Sample:
     return {"raw": planes, "srgb_from_camera": matrix.astype(np.float32)}
 
 
-def _picture(run: Run, sample: Sample, advance: _Advance) -> NDArray[np.uint8]:
-    bands, height = [], run.model.zoom * sample["raw"].shape[1]
-    for band in run.bands(sample):
-        bands.append(to_8_bits(band))
-        if advance:
-            advance(len(band) / (height + 1))  # rounding must not take the sum past 1
-    return np.concatenate(bands)
+def _picture(run: Run, sample: Sample, advance: Advance) -> NDArray[np.uint8]:
+    return np.concatenate([to_8_bits(band) for band in run.bands(sample, advance)])
 
 
 def _destinations(given: list[Path], out: Path, overwrite: bool) -> dict[Path, Path]:
     """Each source's picture. A folder's subfolders are kept, since cameras reuse their file names."""
-    if out.is_file():
-        raise UsageError(f"{out} is a file. Name a folder with -o.")
+    if out.is_file() or (out.suffix.lower() in (".png", ".jpg") and not out.is_dir()):
+        raise UsageError(f"{out} is a file's name. Name a folder with -o: each picture is named as its RAW.")
     pictures: dict[Path, Path] = {}
     for path in given:
         names = (

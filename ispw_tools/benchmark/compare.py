@@ -36,7 +36,7 @@ from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.dataset.usable import stale_frames
 from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.jobs import Crashed, Workers
-from ispw_tools.progress import progress_bar
+from ispw_tools.progress import progress_bar, waiting
 
 _UNITS = {"crops": "crops", "wholes": "whole frames", "labels": "frames"}
 _CROPS_A_TASK = 8
@@ -86,7 +86,8 @@ def benchmark_dataset(
     _claim(folder)
     entries = [folder_entry(name, path.absolute(), samples) for name, path in folders]
     if trained:
-        from ispw_tools.benchmark.runs import run_entries  # imports torch
+        with waiting("Loading torch", progress):
+            from ispw_tools.benchmark.runs import run_entries
 
         entries += run_entries(trained, opened, samples, conventions, folder, device, progress)
     if baseline:

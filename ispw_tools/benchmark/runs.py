@@ -6,8 +6,6 @@ from statistics import median
 from time import perf_counter
 
 import numpy as np
-from numpy.typing import NDArray
-from torch.utils.flop_counter import FlopCounterMode
 
 from ispw_tools.benchmark.entries import Entry, saved_pictures
 from ispw_tools.benchmark.protocols import Protocol, quantised
@@ -17,11 +15,10 @@ from ispw_tools.benchmark.scoring import Answer
 from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import SourceError, UsageError
-from ispw_tools.progress import progress_bar
+from ispw_tools.progress import IN_TENTHS, progress_bar
 from ispw_tools.training.checkpoints import read_description
 from ispw_tools.training.machine import memory_explained
 from ispw_tools.training.runs import Run, load_run
-from ispw_tools.training.samples import Sample as Inputs
 
 
 def run_entries(
@@ -70,27 +67,31 @@ def _entry(
             f"The train split is no longer what {name} learned from. If samples have since moved from it "
             "to this split, its scores are too high."
         )
-    for sample in progress_bar(f"Predicting with {name}", progress, samples):
-        try:
-            given = inputs[places[sample.row["capture_id"], sample.row.get("raw_path")]]
-        except SourceError as error:
-            entry.faults.append(str(error))
-            continue
-        if flops is None:  # this pass also warms the device up
-            with FlopCounterMode(display=False) as counter:
-                _predict(run, given, sample)
-            flops = counter.get_total_flops()
-        start_s = perf_counter()
-        picture, light = _predict(run, given, sample)
-        times_s.append(perf_counter() - start_s)
-        path = None if picture is None else folder / f"{sample.name}.png"
-        if not all(np.isfinite(values).all() for values in (picture, light) if values is not None):
-            entry.faults.append(
-                f"{run.path} gives values that are not numbers for {sample.name}. Train it again."
-            )
-        elif path and picture is not None:
-            write_png(path, quantised(picture, depth))
-        entry.answers.append(Answer(path, None if light is None else light.tolist()))
+    layout = None if first.manifest == "crops" else IN_TENTHS
+    with progress_bar(f"Predicting with {name}", progress, total=len(samples), bar_format=layout) as bar:
+        for done, sample in enumerate(samples, 1):
+            try:
+                given = inputs[places[sample.row["capture_id"], sample.row.get("raw_path")]]
+            except SourceError as error:
+                entry.faults.append(str(error))
+                continue
+            renders = bool(sample.target) and run.renders
+            lit = bool(sample.row.get("illuminant")) and run.finds_illuminants
+            if flops is None and (renders or lit):  # counting also warms the device up
+                flops = run.flops(given, renders)
+            start_s = perf_counter()
+            picture = run.predict(given, bar.update if layout else None) if renders else None
+            light = run.illuminant(given["raw"]) if lit else None
+            times_s.append(perf_counter() - start_s)
+            path = None if picture is None else folder / f"{sample.name}.png"
+            if not all(np.isfinite(values).all() for values in (picture, light) if values is not None):
+                entry.faults.append(
+                    f"{run.path} gives values that are not numbers for {sample.name}. Train it again."
+                )
+            elif path and picture is not None:
+                write_png(path, quantised(picture, depth))
+            entry.answers.append(Answer(path, None if light is None else light.tolist()))
+            bar.update(done - bar.n)
     if times_s:
         entry.cost = Cost(run.parameters, flops, 1000 * median(times_s), str(run.machine.device))
     return entry
@@ -105,10 +106,3 @@ def _trained_on_other_split(run: Run, dataset: DatasetFolder) -> bool:
         return run.samples(dataset.root, "train").fingerprint() != description["samples"]
     except UsageError:  # the split is empty now
         return True
-
-
-def _predict(run: Run, given: Inputs, sample: Sample) -> tuple[NDArray | None, NDArray | None]:
-    """The picture and the illuminant, where the run gives them and the sample has them to compare with."""
-    picture = run.predict(given) if sample.target and run.renders else None
-    light = run.illuminant(given["raw"]) if sample.row.get("illuminant") and run.finds_illuminants else None
-    return picture, light

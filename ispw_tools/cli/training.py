@@ -51,8 +51,11 @@ def train_command(
     """
     if malformed := [setting for setting in settings or [] if "=" not in setting]:
         raise UsageError(f"--set {malformed[0]} has no value. Write NAME=VALUE, such as --set batch=8.")
-    from ispw_tools.training.loop import train
-    from ispw_tools.training.report import summary
+    from ispw_tools.progress import waiting
+
+    with waiting("Loading torch"):
+        from ispw_tools.training.loop import train
+        from ispw_tools.training.report import summary
 
     run = train(
         dataset,
@@ -92,8 +95,11 @@ def render_command(
     Example:
       ispw-tools render run card/phone/IMG_0001.dng card/phone/IMG_0002.dng -o pictures
     """
-    from ispw_tools.rendering import render_raws
-    from ispw_tools.training.runs import load_run
+    from ispw_tools.progress import waiting
+
+    with waiting("Loading torch"):
+        from ispw_tools.rendering import render_raws
+        from ispw_tools.training.runs import load_run
 
     loaded = load_run(run, device)
     if not loaded.history.finished:

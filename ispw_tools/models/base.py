@@ -31,7 +31,7 @@ class IspModel(nn.Module):
         raise NotImplementedError
 
     def losses(self, batch: Batch, phase: str, flow: Flow) -> dict[str, Tensor]:
-        """The named terms whose plain sum is this phase's loss."""
+        """The named terms whose plain sum is this phase's loss. Each is a mean over the batch's samples."""
         raise NotImplementedError
 
     def survey(self, overview: Batch, shrink: float) -> Batch:

@@ -28,8 +28,11 @@ def warp(picture: Tensor, mask: Tensor, flow_xy: Tensor) -> tuple[Tensor, Tensor
 
 
 def masked_l1(picture: Tensor, target: Tensor, mask: Tensor) -> Tensor:
-    """The mean absolute difference over the pixels where the N×1×H×W mask is 1; 0 if there are none."""
-    return ((picture - target).abs() * mask).sum() / (picture.shape[1] * mask.sum()).clamp(min=1)
+    """The mean absolute difference, counted as 0 where the N×1×H×W mask is 0.
+
+    Dividing by the mask's sum would make the gradient depend on how lanes or processes share a batch.
+    """
+    return ((picture - target).abs() * mask).mean()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ispw_tools.isp.colour import gray_world, render_srgb
 from ispw_tools.isp.mosaic import cell_rgb
 from ispw_tools.metrics import angular_error, psnr
+from ispw_tools.progress import progress_bar
 from ispw_tools.training.crops import CropDataset
 from ispw_tools.training.frames import NightDataset
 from ispw_tools.training.runs import Run
@@ -28,7 +29,7 @@ class Example:
     scores: dict[str, float]
 
 
-def evaluate(run: Run, samples: Samples) -> tuple[dict[str, float], list[Example]]:
+def evaluate(run: Run, samples: Samples, progress: bool = False) -> tuple[dict[str, float], list[Example]]:
     """Mean scores on up to 32 evenly spread samples, and some of them in pictures.
 
     Night frames are scored small, and large crops by their middle. `benchmark` gives the full scores.
@@ -36,7 +37,8 @@ def evaluate(run: Run, samples: Samples) -> tuple[dict[str, float], list[Example
     scored = np.unique(np.linspace(0, len(samples) - 1, _SCORED).round().astype(int)).tolist()
     in_a_lane = replace(run, machine=replace(run.machine, lanes=1))
     with run.machine.side_by_side() as each:
-        examples = list(each(partial(_example, in_a_lane, samples), scored))
+        made = each(partial(_example, in_a_lane, samples), scored)
+        examples = list(progress_bar("Scoring", progress, made, total=len(scored), leave=False))
     found = {name: [one.scores[name] for one in examples if name in one.scores] for name in SCORE_NAMES}
     means = {name: float(np.mean(values)) for name, values in found.items() if values}
     return means, examples[:: -(-len(examples) // _SHOWN)]

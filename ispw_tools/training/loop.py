@@ -18,7 +18,7 @@ from torch import distributed as dist
 from ispw_tools.errors import IspwError
 from ispw_tools.models.base import Batch
 from ispw_tools.models.rivals import UserModel
-from ispw_tools.progress import progress_bar
+from ispw_tools.progress import progress_bar, waiting
 from ispw_tools.training.batches import Batches
 from ispw_tools.training.cache import PictureCache
 from ispw_tools.training.checkpoints import (
@@ -161,9 +161,8 @@ class _Training:
         self.bar.set_description(f"Training, {phase} phase", refresh=False)
         if phase not in run.history.trained:
             run.history.trained.append(phase)
-        # A user's network may have batch statistics or dropout, and torchrun follows one backward pass.
-        undivided = isinstance(run.model, UserModel) or self.processes > 1
-        machine = replace(run.machine, lanes=1) if undivided else run.machine
+        # torchrun follows one backward pass.
+        machine = replace(run.machine, lanes=1) if self.processes > 1 else run.machine
         batches = Batches(
             self.samples, run.design, phase, self.description["seed"], self.rank, self.processes
         )
@@ -172,11 +171,13 @@ class _Training:
                 Stepper(run.model.train(), phase, machine, run.design.recipe.beta2, self.processes)
             ) as stepper,
             closing(batches.load(range(start, steps), machine)) as loaded,
+            waiting("Reading the first pictures", not self.bar.disable) as reading,
         ):
             if start:
                 stepper.restore(read_tensors(run.path, "optimiser")[0])
             for step, batch in enumerate(loaded, start):
                 if step == start:
+                    reading.close()
                     stepper.check_memory(batch)
                 self._step(stepper, batch, run.design.recipe.rate_at(phase, step, steps))
                 last, done = step + 1 == steps, run.history.step
@@ -223,7 +224,7 @@ class _Training:
         if score:
             run.model.eval()
             with torch.compiler.set_stance("force_eager"):  # other sizes would each be compiled anew
-                scores, examples = evaluate(run, self.validation or self.samples)
+                scores, examples = evaluate(run, self.validation or self.samples, not self.bar.disable)
             run.model.train()
             history.scores.append({"step": history.step, "phase": phase} | scores)
             write_report(run, self.description, examples)

@@ -1,6 +1,7 @@
 """Where and how networks run: the device, precision, compilation, threads, and torchrun's processes."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from ispw_tools.errors import IspwError, UsageError
 from ispw_tools.models.base import Batch
 
 Map = Callable[..., Iterator[Any]]
+_NARROWED = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -43,19 +45,15 @@ class Machine:
         if self.lanes == 1 or is_in_torch_dispatch_mode():  # a FLOP counter sees its own thread alone
             yield map
             return
-        torch_threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
         pool = ThreadPoolExecutor(
             self.lanes, initializer=torch.set_num_threads, initargs=(self.lane_threads,)
         )
         # This thread's own helpers would spin on the lanes' cores, waiting for work.
-        torch.set_num_threads(self.lane_threads)
-        cv2.setNumThreads(self.lane_threads)
-        try:
-            yield pool.map
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(torch_threads)
-            cv2.setNumThreads(opencv_threads)
+        with _narrowed(self.lane_threads):
+            try:
+                yield pool.map
+            finally:
+                pool.shutdown(cancel_futures=True)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
@@ -76,6 +74,23 @@ class Machine:
         if self.channels_last and tensor.ndim == 4 and tensor.shape[1] > 1:
             return tensor.to(memory_format=torch.channels_last)
         return tensor
+
+
+@contextmanager
+def _narrowed(threads: int) -> Iterator[None]:
+    """Lower the thread counts. Of calls that overlap, only the first knows which to put back."""
+    if not _NARROWED.acquire(blocking=False):
+        yield
+        return
+    torch_threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
+    try:
+        torch.set_num_threads(threads)
+        cv2.setNumThreads(threads)
+        yield
+    finally:
+        torch.set_num_threads(torch_threads)
+        cv2.setNumThreads(opencv_threads)
+        _NARROWED.release()
 
 
 def choose_machine(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ispw_tools.dataset.folder import open_dataset
 from ispw_tools.errors import UsageError
 from ispw_tools.models.base import IspModel
 from ispw_tools.training.crops import CropDataset
@@ -19,15 +20,17 @@ def choose_samples(
     dataset: str | Path | Samples, validation: Samples | None, design: Design
 ) -> tuple[Samples, Samples | None]:
     """The samples to learn from, and those to score if there are any."""
+    for given in (dataset, validation or dataset):
+        found = given.folder if isinstance(given, Samples) else open_dataset(given)
+        if found.kind != design.kind:
+            raise UsageError(
+                f"{found.root} is a {found.kind} dataset, and {design.model} needs a {design.kind} one. "
+                f"Add --model {'cbunet' if found.kind == 'night' else 'ispw'}, or name another dataset."
+            )
     if not isinstance(dataset, Samples):
         folder, dataset = dataset, open_samples(design, dataset, "train", cache=False)
         if validation is None and dataset.splits["val"]:
             validation = open_samples(design, folder, "val", cache=False)
-    for given in (dataset, validation or dataset):
-        if given.kind != design.kind:
-            raise UsageError(
-                f"{design.model} needs a {design.kind} dataset, not {given.folder.root}. Name another."
-            )
     return dataset, validation
 
 

@@ -1,17 +1,19 @@
 """A trained model, loaded from its run's folder and ready to predict."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
 
 from ispw_tools.errors import UsageError
 from ispw_tools.models.base import Batch, IspModel, count_parameters
 from ispw_tools.models.cbunet import Cbunet, ToneStage
+from ispw_tools.models.rivals import UserModel
 from ispw_tools.training.checkpoints import History, load_weights, read_description
 from ispw_tools.training.crops import CropDataset
 from ispw_tools.training.frames import NightDataset
@@ -19,7 +21,10 @@ from ispw_tools.training.inputs import Floats, shrunk
 from ispw_tools.training.machine import Machine, choose_machine
 from ispw_tools.training.recipes import Design, design_of
 from ispw_tools.training.samples import Sample, Samples
-from ispw_tools.training.tiles import render_bands, to_picture
+from ispw_tools.training.tiles import count_flops, render_bands, to_picture
+
+Advance = Callable[[float], object] | None
+"""Called with the share of a frame that each band of tiles has added."""
 
 _LARGEST_CROP = 256
 """In packed pixels. Up to this a picture goes through a model in one piece, as in the papers' tables."""
@@ -34,6 +39,11 @@ class Run:
     model: IspModel
     history: History
     machine: Machine
+
+    def __post_init__(self) -> None:
+        # A user's network may have batch statistics or dropout, or keep its features in attributes.
+        if isinstance(self.model, UserModel):
+            self.machine = replace(self.machine, lanes=1)
 
     @property
     def parameters(self) -> int:
@@ -53,17 +63,29 @@ class Run:
         """A dataset's samples, prepared as this model's training samples were, for one pass over them."""
         return open_samples(self.design, dataset, split, **{"cache": False} | options)
 
-    def predict(self, sample: Sample) -> Floats:
+    def predict(self, sample: Sample, advance: Advance = None) -> Floats:
         """The (H, W, 3) sRGB picture, from 0 to 1, of a Dataset's sample. Its labels are not read."""
-        if self.design.kind == "night" or max(sample["raw"].shape) > _LARGEST_CROP:
-            return np.concatenate(list(self.bands(sample)))
+        if self._in_tiles(sample):
+            return np.concatenate(list(self.bands(sample, advance)))
         with torch.inference_mode(), self.machine.autocast():
             return to_picture(self.model(self.machine.moved(self._inputs(sample))))
 
-    def bands(self, sample: Sample) -> Iterator[Floats]:
+    def bands(self, sample: Sample, advance: Advance = None) -> Iterator[Floats]:
         """The picture of a frame of any size, in bands from the top."""
         self.require_rendering()
-        return render_bands(self.model, self._inputs(sample), self.machine, self.design.recipe.overview)
+        height = self.model.zoom * sample["raw"].shape[1]
+        for band in render_bands(self.model, self._inputs(sample), self.machine, self.design.recipe.overview):
+            if advance:
+                advance(len(band) / (height + 1))  # rounding must not take the sum past 1
+            yield band
+
+    def flops(self, sample: Sample, picture: bool = True) -> int:
+        """Those of `predict`, which include a CBUnet's first stage, or else of `illuminant` alone."""
+        if picture and self._in_tiles(sample):
+            return count_flops(self.model, self._inputs(sample), self.machine, self.design.recipe.overview)
+        with FlopCounterMode(display=False) as counter:
+            self.predict(sample) if picture else self.illuminant(sample["raw"])
+        return counter.get_total_flops()
 
     def require_rendering(self) -> None:
         if not self.renders:
@@ -89,6 +111,9 @@ class Run:
         frame = self._inputs({"raw": srgb_linear.transpose(2, 0, 1)})
         stage = ToneStage(self.model.brightness, self.model.overlap)
         return np.concatenate(list(render_bands(stage, frame, self.machine, self.design.recipe.overview)))
+
+    def _in_tiles(self, sample: Sample) -> bool:
+        return self.design.kind == "night" or max(sample["raw"].shape) > _LARGEST_CROP
 
     def _inputs(self, sample: Sample) -> Batch:
         names = ("raw", "coords", "srgb_from_camera")

@@ -6,16 +6,18 @@ is left, the effect of a tile's own border, is cut off and blended away.
 """
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain, cycle, pairwise
+from itertools import chain, cycle, pairwise, product
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from ispw_tools.models.base import Batch, IspModel
 from ispw_tools.training.inputs import Floats, coordinates, shrunk
@@ -33,6 +35,42 @@ def render_bands(
 
     `tile` is the step between tiles in input pixels. A multiple of 32 keeps every pooling grid in step.
     """
+    (height, width), zoom, overlap = frame["raw"].shape[2:], model.zoom, model.overlap
+    weighted_tile = _surveyed(model, frame, machine, overview_side)
+    rows, columns = _spans(height, overlap, tile), _spans(width, overlap, tile)
+    tiles: Iterable[Floats]
+    carried = np.zeros((0, zoom * width, 3), np.float32)
+    alone = len(rows) == len(columns) == 1
+    with (replace(machine, lanes=1) if alone else machine).side_by_side() as each:
+        # In pairs, so that the next row has been started and no lane waits at the end of this one.
+        started = pairwise(chain((each(partial(weighted_tile, row), columns) for row in rows), [[]]))
+        for (top, bottom), (tiles, _) in zip(rows, started, strict=True):
+            band = np.zeros((zoom * (bottom - top), zoom * width, 3), np.float32)
+            band[: len(carried)] = carried
+            for (left, right), picture in zip(columns, tiles, strict=True):
+                band[:, zoom * left : zoom * right] += picture
+            done = len(band) - zoom * overlap * (bottom < height)
+            carried = band[done:]
+            yield band[:done].clip(0, 1)
+
+
+def count_flops(model: IspModel, frame: Batch, machine: Machine, overview_side: int) -> int:
+    """Those of `render_bands`. Counting is slow, so one tile of each size stands for all like it."""
+    with FlopCounterMode(display=False) as counter:
+        weighted_tile = _surveyed(model, frame, machine, overview_side)
+    flops = counter.get_total_flops()
+    sides = ([stop - start for start, stop in _spans(side, model.overlap)] for side in frame["raw"].shape[2:])
+    for (height, width), count in Counter(product(*sides)).items():
+        with counter:
+            weighted_tile((0, height), (0, width))
+        flops += count * counter.get_total_flops()
+    return flops
+
+
+def _surveyed(
+    model: IspModel, frame: Batch, machine: Machine, overview_side: int
+) -> Callable[[_Span, _Span], Floats]:
+    """A function from a tile's rows and columns to its picture, weighted for blending."""
     height, width = frame["raw"].shape[2:]
     pictures: Batch = {name: frame[name] for name in ("raw", "coords") if name in frame}
     shrink = max(height / overview_side, width / overview_side, 1)
@@ -53,8 +91,6 @@ def render_bands(
                 model.render_tile(overview, survey)
 
     zoom, overlap = model.zoom, model.overlap
-    step = tile or min(_OVERLAPS_A_STEP * overlap, _LONGEST_STEP)
-    rows, columns = _spans(height, step, overlap), _spans(width, step, overlap)
 
     def weighted_tile(row: _Span, column: _Span) -> Floats:
         (top, bottom), (left, right) = row, column
@@ -66,20 +102,7 @@ def render_bands(
         picture *= _ramps(column, width, zoom, overlap)[:, None].repeat(3, 1)
         return picture
 
-    tiles: Iterable[Floats]
-    carried = np.zeros((0, zoom * width, 3), np.float32)
-    alone = len(rows) == len(columns) == 1
-    with (replace(machine, lanes=1) if alone else machine).side_by_side() as each:
-        # In pairs, so that the next row has been started and no lane waits at the end of this one.
-        started = pairwise(chain((each(partial(weighted_tile, row), columns) for row in rows), [[]]))
-        for (top, bottom), (tiles, _) in zip(rows, started, strict=True):
-            band = np.zeros((zoom * (bottom - top), zoom * width, 3), np.float32)
-            band[: len(carried)] = carried
-            for (left, right), picture in zip(columns, tiles, strict=True):
-                band[:, zoom * left : zoom * right] += picture
-            done = len(band) - zoom * overlap * (bottom < height)
-            carried = band[done:]
-            yield band[:done].clip(0, 1)
+    return weighted_tile
 
 
 def to_picture(srgb: Tensor) -> Floats:
@@ -95,7 +118,8 @@ def _place(box: tuple[int, int, int, int], size: tuple[int, int]) -> Tensor:
     return torch.from_numpy(coordinates(box, size, step=1))[None]
 
 
-def _spans(length: int, step: int, overlap: int) -> list[_Span]:
+def _spans(length: int, overlap: int, step: int | None = None) -> list[_Span]:
+    step = step or min(_OVERLAPS_A_STEP * overlap, _LONGEST_STEP)
     return [
         (start, min(start + step + overlap, length)) for start in range(0, max(length - overlap, 1), step)
     ]

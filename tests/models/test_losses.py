@@ -41,7 +41,10 @@ def test_every_alignment_forgives_a_shift_and_nothing_else(shifted, align):
     assert AlignedLoss("none").prediction_loss(prediction, batch, flow) > 0.05
     assert AlignedLoss(align).prediction_loss(prediction, batch, flow) < 1e-5
     brighter = batch | {"target": batch["target"] + 0.1}
-    assert AlignedLoss(align).prediction_loss(prediction, brighter, flow) == pytest.approx(0.1, abs=1e-4)
+    in_view = (32 - 4) * (32 - 2) / 32**2
+    assert AlignedLoss(align).prediction_loss(prediction, brighter, flow) == pytest.approx(
+        0.1 * in_view, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("align", ["raw", "prediction", "target"])

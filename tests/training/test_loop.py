@@ -160,6 +160,21 @@ def test_a_killed_run_resumes_to_the_very_same_weights(crops, tmp_path, monkeypa
     }
 
 
+@pytest.mark.parametrize(("model", "phase"), [("ispw", "joint"), ("liteispnet", "isp"), ("cbunet", "joint")])
+def test_a_batch_has_the_same_loss_however_it_is_shared_out(crops, night, model, phase):
+    design = design_of(model, settings=QUICK)
+    samples = open_samples(design, night if model == "cbunet" else crops, "train", cache=False)
+    network, batch = design.build(), Batches(samples, design, phase, seed=0)[0]
+    if "mask" in batch:
+        batch["mask"][0, :, 8:] = 0
+    with torch.no_grad():
+        whole, first, second = (
+            network.losses({name: value[part] for name, value in batch.items()}, phase, flow_between)
+            for part in (np.s_[:], np.s_[:1], np.s_[1:])
+        )
+    torch.testing.assert_close(whole, {name: (first[name] + second[name]) / 2 for name in whole})
+
+
 def test_two_processes_under_torchrun_learn_what_one_does(crops, tmp_path):
     settings = QUICK | {"align": "none", "phases.colour": 4, "phases.isp": 4, "phases.joint": 2}
     train(crops, tmp_path / "one", settings=settings, progress=False)
@@ -254,7 +269,7 @@ def test_a_batch_that_would_exhaust_main_memory_is_refused_first(crops, tmp_path
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--model=cbunet"], "is a crops dataset, and this needs a night one"),
+        (["--model=cbunet"], "is a crops dataset, and cbunet needs a night one. Add --model ispw"),
         (["--model=pynet"], "There is no model pynet"),
         (["--model=no.such:Net"], "PYTHONPATH"),
         (["--model=os:getcwd"], "not a subclass of torch.nn.Module"),

@@ -1,5 +1,7 @@
 import shutil
+import threading
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -20,12 +22,13 @@ from ispw_tools.night.render import render_night
 from ispw_tools.rendering import packed_sample, render_frame, render_raws
 from ispw_tools.simulate.files import write_dng
 from ispw_tools.simulate.night import write_night_shoot
+from ispw_tools.training.checkpoints import History
 from ispw_tools.training.frames import NightDataset
 from ispw_tools.training.inputs import coordinates, shrunk
 from ispw_tools.training.loop import train
 from ispw_tools.training.machine import Machine
 from ispw_tools.training.recipes import design_of
-from ispw_tools.training.runs import load_run
+from ispw_tools.training.runs import Run, load_run
 from ispw_tools.training.serving import tone_with
 from ispw_tools.training.tiles import render_bands
 from tests.training.made import BLACK_DN, NEUTRAL, WHITE_DN, Small, mosaic_of, scene
@@ -105,6 +108,30 @@ def test_a_flop_counter_sees_every_tile():
     assert counter.get_total_flops() == 2 * (4 * 16 * 9 + 16 * 12) * 16 * (2 * 128)
 
 
+def test_a_frame_s_flops_are_counted_from_a_few_tiles_and_its_progress_comes_in_bands(night_run):
+    sample, tiles, shares = {"raw": torch.rand(3, 630, 440), "srgb_from_camera": torch.eye(3)}, [], []
+    with FlopCounterMode(display=False) as counter:
+        night_run.predict(sample, shares.append)
+    with night_run.model.brightness.register_forward_hook(lambda *_: tiles.append(1)):
+        assert night_run.flops(sample) == counter.get_total_flops()
+    assert len(tiles) == 1 + 4 and len(shares) == 4 and 0.99 < sum(shares) < 1
+
+
+def test_a_user_s_network_is_never_run_by_two_threads(tmp_path):
+    model, threads = UserModel(AlignedLoss(), Small()), set()
+    model.net.register_forward_hook(lambda *_: threads.add(threading.current_thread()))
+    run = Run(tmp_path, design_of("mine:Net", "paper"), model, History(trained=["isp"]), CPU)
+    run.predict({"raw": torch.rand(4, 16, 900)})
+    assert threads == {threading.current_thread()}
+
+
+def test_renders_that_overlap_leave_the_thread_counts_as_they_were(two_threads):
+    before, model = (2, cv2.getNumThreads()), UserModel(AlignedLoss(), Small())
+    both = [render_bands(model, {"raw": torch.rand(1, 4, 192, 16)}, CPU, 64, 64) for _ in range(2)]
+    list(zip(*both, strict=True))
+    assert (torch.get_num_threads(), cv2.getNumThreads()) == before
+
+
 @pytest.mark.parametrize(("cfa", "orientation"), [("RGGB", 1), ("GRBG", 6), ("GBRG", 3), ("BGGR", 8)])
 def test_a_frame_of_any_pattern_comes_out_whole_upright_and_in_place(run, cfa, orientation):
     srgb = scene(np.random.default_rng(1), 75, 101)
@@ -130,8 +157,9 @@ def test_the_command_renders_the_rest_after_a_bad_file_and_replaces_nothing(run,
             main(arguments + extra)
         assert (exit.value.code, message in capsys.readouterr().err) == (status, True)
     assert read_picture(tmp_path / "out/good.png").shape == (96, 64, 3)
-    with pytest.raises(UsageError, match="is a file"):
-        render_raws(run, [tmp_path / "raws"], tmp_path / "out/good.png")
+    for picture in ("out/good.png", "new.png"):
+        with pytest.raises(UsageError, match="is a file"):
+            render_raws(run, [tmp_path / "raws"], tmp_path / picture)
     with pytest.raises(UsageError, match="both become"):
         render_raws(run, ["a/1.dng", "b/1.CR2"], tmp_path)
     with pytest.raises(UsageError, match="one of the RAW files"):
