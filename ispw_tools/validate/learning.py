@@ -13,6 +13,7 @@ from ispw_tools.benchmark.samples import Sample
 from ispw_tools.dataset.folder import DatasetFolder
 from ispw_tools.errors import IspwError
 from ispw_tools.metrics import angular_error, psnr
+from ispw_tools.progress import progress_bar
 from ispw_tools.training.crops import CropDataset
 from ispw_tools.training.evaluation import evaluate
 from ispw_tools.training.frames import NightDataset
@@ -29,7 +30,7 @@ _HELD_OUT_FROM = 5
 """With this many captures, a fifth are kept from the network and scored."""
 _PIXELS_A_STEP = 300_000
 """Reading this many takes about as long as half a step."""
-_LEAST_GAIN_DB, _ENOUGH_DB, _MOST_ANGLE_DEG = 1.0, 30.0, 5.0
+_LEAST_GAIN_DB, _ENOUGH_DB = 1.0, 30.0
 
 
 def learn(dataset: DatasetFolder, shots: Sequence[Examined], short: bool, progress: bool) -> Learning:
@@ -69,10 +70,10 @@ def learn(dataset: DatasetFolder, shots: Sequence[Examined], short: bool, progre
                 )
             except IspwError as error:
                 return Learning(model, steps, False, note=str(error))
-            if unseen and (learning := _scored(run, samples, unseen, taught)).learned:
+            if unseen and (learning := _scored(run, samples, unseen, taught, progress)).learned:
                 return replace(learning, held_out=True)
             # A few captures may teach too little for new ones, which is no fault of the data.
-            if (learning := _scored(run, samples, taught[:_MOST_SCORED], taught)).learned:
+            if (learning := _scored(run, samples, taught[:_MOST_SCORED], taught, progress)).learned:
                 return learning
     if short:  # so few steps can show that the data teaches something, but not that it teaches nothing
         return replace(learning, learned=None, note="Leave out --training short to give it more steps.")
@@ -108,10 +109,13 @@ def _only(samples: Samples, chosen: Sequence[Sample]) -> Samples:
     return part
 
 
-def _scored(run: Run, samples: Samples, chosen: Sequence[Sample], taught: Sequence[Sample]) -> Learning:
+def _scored(
+    run: Run, samples: Samples, chosen: Sequence[Sample], taught: Sequence[Sample], progress: bool
+) -> Learning:
     """The run's scores on the `chosen`, beside those of guesses. Pictures decide, where there are any."""
-    examples = [evaluate(run, _only(samples, [sample]))[1][0] for sample in chosen]
-    scores, passed = {}, []
+    counted = progress_bar("Scoring", progress, chosen, leave=False)
+    examples = [evaluate(run, _only(samples, [sample]))[1][0] for sample in counted]
+    scores, learned = {}, None
     if "prediction" in examples[0].pictures:
         targets = [example.pictures["target"] for example in examples]
         colour = np.mean([target.mean(axis=(0, 1)) for target in targets], axis=0).astype(np.uint8)
@@ -121,13 +125,13 @@ def _scored(run: Run, samples: Samples, chosen: Sequence[Sample], taught: Sequen
         ]
         network, guess = np.minimum(decibels, PSNR_LIMIT_DB).mean(axis=0).tolist()
         scores[PSNR] = {"the network": network, "one flat colour": guess}
-        passed.append(network > min(guess + _LEAST_GAIN_DB, _ENOUGH_DB))
+        learned = network > min(guess + _LEAST_GAIN_DB, _ENOUGH_DB)
     if "angular" in examples[0].scores:
         usual = np.mean([sample.row["illuminant"] for sample in taught], axis=0)
         network = float(np.mean([example.scores["angular"] for example in examples]))
         guess = float(angular_error([sample.row["illuminant"] for sample in chosen], usual).mean())
         scores[ANGLE] = {"the network": network, "one fixed light": guess}
-        passed.append(network < max(guess, _MOST_ANGLE_DEG))
-    return Learning(
-        run.design.model, run.history.step, passed[0], len(taught), len(chosen), False, scores, examples
+    found = Learning(
+        run.design.model, run.history.step, learned, len(taught), len(chosen), False, scores, examples
     )
+    return replace(found, learned=not found.misses_lights) if learned is None else found

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ispw_tools.training.evaluation import Example
 
 _LISTED = 8
+_LEAST_TAUGHT, _MOST_ANGLE_DEG = 4, 5.0
 PSNR, ANGLE = "PSNR", "illuminant error"
 _UNITS = {PSNR: "dB", ANGLE: "degrees"}
 _NO_REFERENCE = {
@@ -35,8 +36,27 @@ class Learning:
     examples: list["Example"] = field(default_factory=list)
     note: str = ""
 
+    @property
+    def misses_lights(self) -> bool:
+        """Whether its illuminants were scored, and are neither close nor better than the guess."""
+        network, guess = self.scores[ANGLE].values() if ANGLE in self.scores else (0, 0)
+        return not network < max(guess, _MOST_ANGLE_DEG)
+
+    @property
+    def reservation(self) -> str:
+        """A sentence on why what it learned does not speak for the dataset, or "" if it does."""
+        if not self.learned:
+            return ""
+        if self.held_out and self.trained_on >= _LEAST_TAUGHT:
+            return "A network learned the pictures, but not the illuminants." * self.misses_lights
+        fitted = _counted(self.trained_on, "sample")
+        if self.misses_lights:
+            return f"A network that was given {fitted} fitted the pictures, but missed the illuminants."
+        return f"A network fitted {fitted}, which does not show that it learns for other captures."
+
     def __str__(self) -> str:
-        outcome = {True: "learned", False: "did not learn", None: "gave no answer"}[self.learned]
+        learned = "learned the pictures alone" if self.misses_lights else "learned"
+        outcome = {True: learned, False: "did not learn", None: "gave no answer"}[self.learned]
         words = [f"A tiny {self.model} network, given {self.steps:,} steps, {outcome}."]
         if self.scores:
             whose = "from captures that it never saw" if self.held_out else "of those"
@@ -83,23 +103,24 @@ class Verdict:
     @property
     def headline(self) -> str:
         learned = self.learning.learned if self.learning else None
+        reservation = self.learning.reservation if self.learning else ""
         faulty = len({capture for captures in self.faults.values() for capture in captures})
         read = _counted(self.captures.read, self._unit)
         if faulty == self.captures.read:
             return f"Do not train on this dataset yet: every {self._unit} that was read has a fault."
         if faulty:
             rest = {
-                True: " The rest can be learned from.",
+                True: f" {reservation or 'The rest can be learned from.'}",
                 False: " Nothing was learned from the rest.",
                 None: "",
             }
             verb = "has" if faulty == 1 else "have"
             return f"Do not train on this dataset yet: {faulty:,} of {read} {verb} a fault.{rest[learned]}"
         partly = self.captures.read < self.captures.total
-        if learned and not partly:
+        if learned and not partly and not reservation:
             return "This dataset is sound, and can be learned from."
         ending = {
-            True: ", and a network learns from them.",
+            True: f". {reservation}" if reservation else ", and a network learns from them.",
             False: ", but a network could not learn from this dataset.",
             None: ". Whether a network learns from the data is untested.",
         }

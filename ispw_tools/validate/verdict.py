@@ -11,7 +11,7 @@ from ispw_tools.dataset.folder import DatasetFolder, open_dataset
 from ispw_tools.dataset.usable import stale_frames
 from ispw_tools.errors import UsageError
 from ispw_tools.jobs import Crashed, Workers
-from ispw_tools.progress import progress_bar
+from ispw_tools.progress import progress_bar, waiting
 from ispw_tools.report.page import write_page
 from ispw_tools.validate.evidence import Evidence, examine
 from ispw_tools.validate.figures import Each, draw_figures
@@ -54,7 +54,7 @@ def validate_dataset(
         figures = draw_figures(findings, examined, each)
     learning = None
     if training != "none" and (teachable := _teachable(examined, findings)):
-        with progress_bar("Loading torch", progress, bar_format="{desc}", leave=False):
+        with waiting("Loading torch", progress):
             from ispw_tools.validate.learning import learn
 
         learning = learn(folder, teachable, training == "short", progress)

@@ -16,7 +16,7 @@ from ispw_tools.dataset.pictures import write_png
 from ispw_tools.errors import UsageError
 from ispw_tools.jobs import Crashed, Workers
 from ispw_tools.validate import learning, selection
-from ispw_tools.validate.results import Count, Learning
+from ispw_tools.validate.results import ANGLE, Count, Learning, Verdict
 from ispw_tools.validate.selection import select
 from ispw_tools.validate.verdict import validate_dataset
 from tests.validate import planting as plant
@@ -64,7 +64,25 @@ def test_one_capture_can_be_learned_from(request, kind, monkeypatch):
     verdict = validate_dataset(dataset.root)
     assert verdict.learning.learned and not verdict.learning.held_out
     assert verdict.learning.steps == (120 if kind == "night" else 10)
-    assert verdict.headline == "This dataset is sound, and can be learned from."
+    assert verdict.sound and verdict.headline.startswith("The direct checks found no fault. A network ")
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "held_out", "degrees", "ending"),
+    [
+        (8, True, 3, "This dataset is sound, and can be learned from."),
+        (8, True, 22, "no fault. A network learned the pictures, but not the illuminants."),
+        (1, True, 22, "no fault. A network that was given 1 sample fitted the pictures, but missed the"),
+        (1, True, 3, "no fault. A network fitted 1 sample, which does not show"),
+        (8, False, 3, "no fault. A network fitted 8 samples, which does not show"),
+    ],
+)
+def test_the_headline_says_no_more_than_the_training_showed(tmp_path, trained_on, held_out, degrees, ending):
+    scores = {ANGLE: {"the network": degrees, "one fixed light": 9}}
+    found = Learning("cbunet", 60, True, trained_on, 2, held_out, scores)
+    assert (
+        ending in Verdict(tmp_path, "night", Count(10, 10), Count(10, 10), 0, 0, [], found, tmp_path).headline
+    )
 
 
 @pytest.mark.parametrize(("training", "learned", "steps"), [("full", False, 6), ("short", None, 3)])
@@ -94,7 +112,7 @@ def test_a_dataset_that_was_read_in_part_is_not_called_sound(crops, monkeypatch)
     partial = validate_dataset(crops.root, training="none")
 
     assert partial.captures == Count(3, 4) and "no fault in the 3 captures that were read" in partial.headline
-    assert "sound" not in replace(partial, learning=Learning("ispw", 60, True)).headline
+    assert "sound" not in replace(partial, learning=Learning("ispw", 60, True, 9, 2, True)).headline
     assert "Add --thorough to read the other 1 capture." in partial.to_dict()["skipped"]
     whole = validate_dataset(crops.root, training="none", thorough=True)
     assert whole.faults == {"swapped_red_blue": [shots[-1].capture]}
