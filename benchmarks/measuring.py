@@ -1,13 +1,13 @@
 """Time a call, or run a whole process and measure it from outside."""
 
 import gc
-import subprocess
 import sys
 import time
 import timeit
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from subprocess import DEVNULL
 
 import psutil
 
@@ -24,7 +24,7 @@ class Cost:
 def measure(*arguments: object) -> Cost:
     """Run Python with these arguments."""
     started, largest, total = time.perf_counter(), 0, 0
-    process = psutil.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.DEVNULL)
+    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=DEVNULL, stderr=DEVNULL)
     while True:
         with suppress(psutil.Error):
             sizes = [one.memory_info().rss for one in [process, *process.children(recursive=True)]]
