@@ -4,7 +4,7 @@
 
 A command is timed as a whole process, with the peak memory of all its processes. A function is timed in
 this process, with its module imported. Shoots in `--work` are kept for the next run. At full size it takes
-about 20 minutes on two cores, and 15 GB of disk.
+about half an hour on two cores, and 20 GB of disk.
 """
 
 import argparse
