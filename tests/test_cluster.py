@@ -89,7 +89,7 @@ def test_build_crops_equals_the_local_pool(cluster, crops, tmp_path):
 def test_night_commands_equal_the_local_pool(cluster, tmp_path):
     shoot = write_night_shoot(tmp_path, captures=3, size=(300, 200))
     ingest_night(shoot.raw_dir, tmp_path / "local", jobs=1)
-    with losing_a_worker(cluster, "_make_frame") as address:
+    with losing_a_worker(cluster, "_prepare") as address:
         ingest_night(shoot.raw_dir, tmp_path / "ds", scheduler=address)
     for name in ("local", "ds"):
         import_marks(tmp_path / name, shoot.marks, annotator="a")
