@@ -1,6 +1,5 @@
 """A dataset's folder: opening it, writing to it alone, and finding what it names."""
 
-import json
 import os
 import re
 import socket
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ispw_tools.dataset.decisions import Decisions
+from ispw_tools.dataset.descriptions import checked_description
 from ispw_tools.dataset.files import PARTIAL_SUFFIX, write_json
 from ispw_tools.errors import DatasetError, UsageError
 
@@ -116,19 +116,7 @@ def open_dataset(dataset: str | Path, kind: Kind | None = None) -> DatasetFolder
         raise UsageError(
             f"{dataset} is not a dataset: it has no dataset.json. Name a folder that ispw-tools made."
         )
-    try:
-        info = json.loads(description.read_bytes())
-    except ValueError as error:
-        raise DatasetError(f"{description} is damaged ({error}). Restore it from a copy.") from None
-    if not isinstance(info, dict) or info.get("format") != FORMAT:
-        raise UsageError(f"{dataset} was not made by ispw-tools, so it is left alone. Name another folder.")
-    if info.get("format_version", 0) > FORMAT_VERSION:
-        raise DatasetError(
-            f"{dataset} has format version {info['format_version']}, newer than the {FORMAT_VERSION} that "
-            "this ispw-tools reads. Upgrade ispw-tools."
-        )
-    if lacking := {"format_version", "kind", "settings", "sources"} - info.keys():
-        raise DatasetError(f"{description} is damaged (it lacks {min(lacking)}). Restore it from a copy.")
+    info = checked_description(description, dataset, FORMAT, FORMAT_VERSION, {"kind", "settings", "sources"})
     if kind and info["kind"] != kind:
         raise UsageError(f"{dataset} is a {info['kind']} dataset, and this needs a {kind} one. Name another.")
     return DatasetFolder(root, info)

@@ -19,6 +19,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from ispw_tools.dataset.descriptions import checked_description
 from ispw_tools.dataset.files import PARTIAL_SUFFIX, atomic_path, write_json
 from ispw_tools.errors import IspwError, UsageError
 
@@ -46,20 +47,7 @@ def read_description(path: Path) -> dict[str, Any]:
     file = path / "run.json"
     if not file.is_file():
         raise UsageError(f"{path} is not a run: it has no run.json. Name a folder that `train` wrote.")
-    try:
-        description = json.loads(file.read_bytes())
-    except ValueError as error:
-        raise IspwError(f"{file} is damaged ({error}). Restore it from a copy.") from None
-    if not isinstance(description, dict) or description.get("format") != FORMAT:
-        raise UsageError(f"{path} was not made by ispw-tools, so it is left alone. Name another folder.")
-    if missing := {"format_version", "model", "size", "settings"} - description.keys():
-        raise IspwError(f"{file} is damaged (it lacks {', '.join(sorted(missing))}). Restore it from a copy.")
-    if description["format_version"] > FORMAT_VERSION:
-        raise IspwError(
-            f"{path} has format version {description['format_version']}, newer than the {FORMAT_VERSION} "
-            "that this ispw-tools reads. Upgrade ispw-tools."
-        )
-    return description
+    return checked_description(file, path, FORMAT, FORMAT_VERSION, {"model", "size", "settings"})
 
 
 def _check_folder(path: Path, description: dict[str, Any]) -> None:
