@@ -307,12 +307,16 @@ def test_a_change_made_while_the_server_is_dead_outlives_the_tab(night, frames, 
 
 def test_a_lost_answer_is_no_conflict_and_the_page_carries_on(night, frames, serve, visit):
     page = visit(serve(night).base_url, "A")
-    page.route("**/decisions/mark*", lambda route: route.fetch() and route.abort())
+    expect(page.locator(".box.suggested").first).to_be_visible()
+    losing = True  # removing the route instead would race with a request that it is handling
+    page.route(
+        "**/decisions/mark*", lambda route: route.fetch() and route.abort() if losing else route.continue_()
+    )
 
     page.keyboard.press("a")
     expect(page.locator("#banner")).to_be_visible()
     page.keyboard.press(".")
-    page.unroute_all(behavior="wait")
+    losing = False
 
     saved(page)
     expect(page.locator("#banner")).to_be_hidden()
